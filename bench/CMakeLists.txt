@@ -1,0 +1,24 @@
+option(FOVEA_STATIC_BENCHMARKS "Link the benchmarks statically, so that they can be copied to a device" OFF)
+
+if(FOVEA_STATIC_BENCHMARKS)
+  set(GFLAGS_SHARED OFF)
+endif()
+fovea_require(benchmark libbenchmark-dev google-benchmark benchmark)
+fovea_require(gflags libgflags-dev gflags gflags)
+
+add_library(fovea_bench_harness STATIC harness/call.cpp harness/machine.cpp harness/native_kernels.cpp
+            harness/pool.cpp harness/suite.cpp harness/table.cpp harness/workloads.cpp)
+target_include_directories(fovea_bench_harness PUBLIC .)
+target_link_libraries(fovea_bench_harness PUBLIC fovea_native fovea_reference benchmark::benchmark gflags)
+if(FOVEA_STATIC_BENCHMARKS)
+  target_link_options(fovea_bench_harness PUBLIC -static)
+endif()
+
+add_executable(bench_layouts bench_layouts.cpp)
+add_executable(bench_kernels bench_kernels.cpp harness/eigen_kernels.cpp)
+add_executable(bench_features bench_features.cpp)
+add_executable(bench_dispatch bench_dispatch.cpp)
+foreach(name layouts kernels features dispatch)
+  target_link_libraries(bench_${name} PRIVATE fovea_bench_harness)
+endforeach()
+target_link_libraries(bench_dispatch PRIVATE fovea::dispatch)

@@ -1,0 +1,249 @@
+#include "harness/call.hpp"
+
+#include <gflags/gflags.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+#include <map>
+#include <numeric>
+#include <random>
+
+#include "harness/pool.hpp"
+#include "harness/table.hpp"
+
+DEFINE_string(types, "", "Comma-separated cache types: f32, f16, bf16, i8, q8_0, q4_0");
+
+namespace bench {
+namespace {
+
+using fovea::AnyView;
+using fovea::DType;
+using fovea::Layout;
+using fovea::detail::bytes_of;
+using reference::Place;
+
+constexpr int64_t page_size = 16;
+constexpr int checked_rows = 64;
+
+// Shared by all cases, so that none finds its cache warm from the one before.
+int64_t rotation = 0;
+
+}  // namespace
+
+class Call {
+ public:
+  explicit Call(const Case& description) : c_(description), w_(c_.shape) {
+    if (c_.storage == Storage::paged) {
+      pages_.resize(static_cast<std::size_t>((w_.kv_len + page_size - 1) / page_size));
+      std::iota(pages_.begin(), pages_.end(), 0);
+      std::shuffle(pages_.begin(), pages_.end(), std::mt19937(1));
+    }
+    // The keys that a ring holds start a third of the way round it.
+    if (c_.storage == Storage::ring) shift_ = w_.slots() + w_.slots() / 3;
+    options_.kv_len = w_.kv_len + shift_;
+    if (c_.dense_fill) {
+      make_dense_mask();
+    } else if (w_.causal) {
+      options_.mask = fovea::Mask::sliding_window(w_.window > 0 ? w_.window : w_.kv_len);
+    }
+    const double used = static_cast<double>(w_.batch * keys_read()) * bytes_per_token(w_, c_.dtype);
+    // A call that reuses each key 256 times is bound by arithmetic wherever its cache is.
+    const bool few_queries = w_.q_len * w_.q_heads < 256 * w_.kv_heads;
+    const double wanted = few_queries ? std::ceil(rotation_bytes / used) : 1;
+    // A mostly unused cache would need too much memory: its copies stop at 1 GiB.
+    const int64_t most = 4 * rotation_bytes / bytes_of(c_.dtype, 2 * elements());
+    copies_ = std::max<int64_t>(std::min(static_cast<int64_t>(wanted), most), 1);
+  }
+
+  const Case& description() const { return c_; }
+  int64_t keys_read() const { return w_.kv_len - w_.first_key(0); }
+
+  Cache next_cache() const {
+    const int64_t copy = ++rotation % copies_;
+    fovea::Addressing addressing;
+    if (c_.storage == Storage::ring) addressing = fovea::Addressing::ring(w_.window > 0 ? w_.window : w_.kv_len);
+    if (c_.storage == Storage::paged) addressing = fovea::Addressing::paged(pages_, static_cast<int64_t>(pages_.size()));
+    return {tensor(c_.k, 2 * copy), tensor(c_.v, 2 * copy + 1), addressing};
+  }
+
+  fovea::Plan plan(const Cache& cache) const {
+    return fovea::detail::make_plan(c_.kernel.backend, tokens(pool_of_inputs, w_.q_heads), cache,
+                                    tokens(pool_of_outputs, w_.q_heads), options_, executor().workers(),
+                                    fovea::Phases::two);
+  }
+
+  // What fovea::attention does, the allocation of its workspace included.
+  void attend(const Cache& cache) const {
+    fovea::Plan made = plan(cache);
+    state_of(made).job.problem.visit_hidden = c_.visit_hidden;
+    Executor threads = executor();
+    require(fovea::detail::execute(state_of(made), threads));
+  }
+
+  void append() const {
+    const AnyView source = tokens(pool_of_inputs, w_.kv_heads, std::min(w_.q_len, w_.kv_len));
+    require(append_both(next_cache(), source, source, *options_.kv_len - source.extents()[1]));
+  }
+
+  // Of seeded rows of the last output, against the reference on `cache`.
+  double error_against(const Cache& cache) const {
+    const AnyView q = tokens(pool_of_inputs, w_.q_heads);
+    const AnyView out = tokens(pool_of_outputs, w_.q_heads);
+    std::mt19937 random(7);
+    const auto below = [&](int64_t n) { return std::uniform_int_distribution<int64_t>(0, n - 1)(random); };
+    // Grouped by KV head, so that each is decoded once.
+    std::map<int64_t, std::vector<Place>> rows;
+    const int64_t batch = below(w_.batch);
+    for (int i = 0; i < checked_rows; ++i) {
+      const Place row{batch, below(w_.q_heads), below(w_.q_len)};
+      rows[row.head / (w_.q_heads / w_.kv_heads)].push_back(row);
+    }
+    reference::Error error;
+    for (const auto& [kv_head, places] : rows) {
+      std::vector<reference::Key> keys;
+      for (int64_t j = 0; j < w_.kv_len; ++j) {
+        const Place slot = locate({batch, kv_head, j});
+        keys.push_back({reference::read_row(cache.k, slot), reference::read_row(cache.v, slot)});
+      }
+      for (const Place& row : places) error.add(reference::read_row(out, row), expected(q, row, keys));
+    }
+    return error.relative();
+  }
+
+ private:
+  int64_t cache_batch() const { return pages_.empty() ? w_.batch : static_cast<int64_t>(pages_.size()); }
+  int64_t cache_slots() const { return pages_.empty() ? w_.slots() : page_size; }
+  int64_t cache_rows() const { return cache_batch() * w_.kv_heads * cache_slots(); }
+  int64_t elements() const { return cache_rows() * w_.head_dim; }
+
+  Scaled tensor(Layout layout, int64_t index) const {
+    const auto extents = [&](int64_t features) {
+      return reference::in_layout(layout, cache_batch(), w_.kv_heads, cache_slots(), features);
+    };
+    const int64_t bytes = bytes_of(c_.dtype, elements());
+    const AnyView codes =
+        fovea::view(pool_of(c_.dtype, 2 * copies_ * bytes) + index * bytes, c_.dtype, layout, extents(w_.head_dim));
+    if (c_.dtype != DType::i8) return {codes, {}};
+    const int64_t all = 2 * copies_ * cache_rows();
+    return {codes, fovea::view(pool_of_scales(all) + index * cache_rows(), DType::f32, layout, extents(1)),
+            fovea::view(pool_of_zero_points(all) + index * cache_rows(), DType::i8, layout, extents(1))};
+  }
+
+  AnyView tokens(float* (*pool)(int64_t), int64_t heads, int64_t count = 0) const {
+    return fovea::view<fovea::BSHD>(pool(w_.batch * w_.q_len * w_.q_heads * w_.head_dim),
+                                    {w_.batch, count > 0 ? count : w_.q_len, heads, w_.head_dim});
+  }
+
+  Place locate(const Place& key) const {
+    if (pages_.empty()) return {key.batch, key.head, (key.token + shift_) % w_.slots()};
+    return {pages_[static_cast<std::size_t>(key.token / page_size)], key.head, key.token % page_size};
+  }
+
+  float bias(int64_t query, int64_t key) const {
+    const bool visible = key >= w_.first_key(query) && key < w_.end_key(query);
+    return visible ? 0 : c_.dense_fill.value_or(-fovea::detail::infinity);
+  }
+
+  reference::Values expected(const AnyView& q, const Place& row, const std::vector<reference::Key>& keys) const {
+    std::vector<const reference::Key*> seen;
+    reference::Values biases;
+    for (int64_t j = 0; j < w_.kv_len; ++j) {
+      if (std::isinf(bias(row.token, j))) continue;
+      seen.push_back(&keys[static_cast<std::size_t>(j)]);
+      biases.push_back(bias(row.token, j));
+    }
+    return reference::attend(reference::read_row(q, row), seen, biases, w_.head_dim, {1 / std::sqrt(w_.head_dim), 0, {}}).out;
+  }
+
+  void make_dense_mask() {
+    for (int64_t i = 0; i < w_.q_len * w_.kv_len; ++i) dense_.push_back(bias(i / w_.kv_len, i % w_.kv_len));
+    options_.dense_mask = fovea::view<fovea::BHSD>(dense_.data(), {1, 1, w_.q_len, w_.kv_len});
+    require(block_map_.build(options_.dense_mask));
+    options_.block_map = &block_map_;
+  }
+
+  Case c_;
+  const Workload& w_;
+  fovea::Options options_;
+  std::vector<std::int32_t> pages_;
+  std::vector<float> dense_;
+  fovea::BlockMap block_map_;
+  int64_t shift_ = 0;
+  int64_t copies_ = 1;
+};
+
+std::string Case::name() const {
+  constexpr const char* storages[] = {"", "/ring", "/paged"};
+  return shape.name + format("/%s/K:%s/V:%s/", fovea::name(dtype), fovea::name(k), fovea::name(v)) + kernel.name +
+         storages[static_cast<int>(storage)] + (visit_hidden ? "/no-skip" : "") +
+         (dense_fill ? format("/dense:%g", *dense_fill) : "");
+}
+
+std::vector<DType> chosen_types(const std::string& fallback) {
+  const auto all = {DType::f32, DType::f16, DType::bf16, DType::i8, DType::q8_0, DType::q4_0};
+  std::vector<DType> types;
+  for (const std::string& name : split_at_commas(FLAGS_types.empty() ? fallback : FLAGS_types)) {
+    const auto* type = std::find_if(all.begin(), all.end(), [&](DType t) { return name == fovea::name(t); });
+    if (type == all.end()) fail("--types has '" + name + "'; expected f32, f16, bf16, i8, q8_0 or q4_0");
+    types.push_back(*type);
+  }
+  return types;
+}
+
+double bytes_per_token(const Workload& shape, DType dtype) {
+  const int64_t sides = dtype == DType::i8 ? 5 : 0;
+  return static_cast<double>(2 * shape.kv_heads * (bytes_of(dtype, shape.head_dim) + sides));
+}
+
+double format_error(const Workload& shape, DType dtype) {
+  const Call exact({shape, DType::f32});
+  const Call rounded({shape, dtype});
+  const Cache original = exact.next_cache();
+  if (dtype == DType::f32) {
+    exact.attend(original);
+    return exact.error_against(original);
+  }
+  const Cache stored = rounded.next_cache();
+  require(append_both(stored, original.k.codes, original.v.codes, 0));
+  rounded.attend(stored);
+  return rounded.error_against(original);
+}
+
+Measurement::Measurement(const Case& description)
+    : call_(std::make_shared<Call>(description)),
+      timing_(description.name(), [call = call_] { call->attend(call->next_cache()); }) {
+  static int checked = 0;
+  std::cerr << (checked++ == 0 ? "checking each case against the reference ." : checked % 8 == 0 ? "." : "");
+  const Cache cache = call_->next_cache();
+  call_->attend(cache);
+  const double error = call_->error_against(cache);
+  if (error > 1e-5) fail(description.name() + format(" is wrong: relative error %g", error));
+}
+
+std::string Measurement::share(const Machine& machine) const {
+  const Case& c = call_->description();
+  const double bytes = static_cast<double>(c.shape.batch * call_->keys_read()) * bytes_per_token(c.shape, c.dtype);
+  return machine.share(c.shape.flops(), bytes, seconds());
+}
+
+std::string Measurement::summary(const Machine& machine) const {
+  return milliseconds(seconds()) + " (" + share(machine) + ")";
+}
+
+Timing Measurement::time_append() const {
+  return {call_->description().name() + "/append", [call = call_] { call->append(); }};
+}
+
+Timing Measurement::time_planning() const {
+  return {call_->description().name() + "/plan", [call = call_] {
+            const fovea::Plan plan = call->plan(call->next_cache());
+            require(plan.status());
+          }};
+}
+
+std::size_t Measurement::scratch_per_worker() const {
+  return call_->plan(call_->next_cache()).workspace_size() / static_cast<std::size_t>(executor().workers());
+}
+
+}  // namespace bench

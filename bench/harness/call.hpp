@@ -1,0 +1,62 @@
+// One case of a benchmark: a workload, a cache for it, and a kernel.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "harness/kernels.hpp"
+#include "harness/machine.hpp"
+#include "harness/workloads.hpp"
+
+namespace bench {
+
+enum class Storage { linear, ring, paged };
+
+struct Case {
+  Workload shape;
+  fovea::DType dtype = fovea::DType::f16;
+  fovea::Layout k = fovea::Layout::BHSD, v = fovea::Layout::BHSD;
+  Kernel kernel = auto_kernel();
+  Storage storage = Storage::linear;  // a ring has wrapped; pages hold 16 tokens, in shuffled order
+  bool visit_hidden = false;
+  // Gives the mask as an additive one, with its block map, in which hidden keys have this value.
+  std::optional<float> dense_fill = {};
+
+  std::string name() const;
+};
+
+// The types that --types names.
+std::vector<fovea::DType> chosen_types(const std::string& fallback);
+
+// Of K and V together, over all heads.
+double bytes_per_token(const Workload& shape, fovea::DType dtype);
+
+// What the format costs: the relative L2 error against f64 attention on the unrounded K and V.
+double format_error(const Workload& shape, fovea::DType dtype);
+
+class Call;
+
+// Checks a case against the reference, and registers it to be timed.
+class Measurement {
+ public:
+  explicit Measurement(const Case& description);
+
+  double seconds() const { return timing_.seconds(); }
+  std::string share(const Machine& machine) const;
+  // "milliseconds (share)"
+  std::string summary(const Machine& machine) const;
+
+  // Registers the append of the call's own tokens.
+  Timing time_append() const;
+  // Registers checking and planning alone.
+  Timing time_planning() const;
+  std::size_t scratch_per_worker() const;
+
+ private:
+  std::shared_ptr<Call> call_;
+  Timing timing_;
+};
+
+}  // namespace bench

@@ -1,0 +1,41 @@
+// The shapes that the benchmarks time.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+using std::int64_t;
+
+struct Workload {
+  std::string name;
+  int64_t q_heads, kv_heads, head_dim, q_len, kv_len;
+  bool causal = true;
+  int64_t window = 0;    // 0 is none
+  int64_t capacity = 0;  // 0 is kv_len
+  int64_t batch = 1;
+
+  int64_t slots() const { return capacity > 0 ? capacity : kv_len; }
+  // The first key that query `i` sees, and the one after its last.
+  int64_t first_key(int64_t i) const;
+  int64_t end_key(int64_t i) const;
+  // Only visible pairs count.
+  double flops() const;
+};
+
+const Workload& workload(const std::string& name);
+
+// What the flags ask for: the user's own geometry, the named rows, all of them with --full, or
+// else `quick`.
+std::vector<Workload> chosen_workloads(const std::vector<std::string>& quick);
+
+// The flags' choice if they made one, else `rows`, whether or not --full is given.
+std::vector<Workload> chosen_or(const std::vector<std::string>& rows);
+
+bool full_run();
+
+std::vector<std::string> split_at_commas(const std::string& list);
+
+}  // namespace bench

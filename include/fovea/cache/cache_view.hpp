@@ -1,0 +1,74 @@
+// The view of an engine's KV cache, and how its tokens are addressed.
+#pragma once
+
+#include <cstdint>
+
+#include "fovea/core/arrays.hpp"
+#include "fovea/core/view.hpp"
+
+namespace fovea {
+namespace detail {
+
+enum class AddressingMode : int { linear, ring, page_table, page_lists, slot_positions };
+
+struct AddressingRule {
+  AddressingMode mode;
+  Index window, pinned;  // ring
+  Index table_width;     // page_table
+  Indices entries;       // page ids, or a position per slot
+  Indices offsets;       // page_lists
+};
+
+}  // namespace detail
+
+// Maps the position of a token in its sequence to a slot on the cache's sequence axis.
+class Addressing {
+ public:
+  // Position p is in slot p.
+  FOVEA_INLINE Addressing() = default;
+
+  // The first `pinned` positions keep their slots, and later ones cycle through the rest.
+  // A query sees the pinned tokens and at most the last `window` keys, its own included.
+  FOVEA_INLINE static Addressing ring(std::int64_t window, std::int64_t pinned = 0) {
+    return Addressing({detail::AddressingMode::ring, window, pinned, 0, {}, {}});
+  }
+
+  // The views' batch axis counts pages, and their sequence axis is the page size. `table` is
+  // [sequences, width] page ids. Entries past a sequence's length are never read.
+  FOVEA_INLINE static Addressing paged(Indices table, std::int64_t width) {
+    return Addressing({detail::AddressingMode::page_table, 0, 0, width, table, {}});
+  }
+
+  // The same in CSR form: sequence b has pages[offsets[b]] up to pages[offsets[b + 1] - 1].
+  FOVEA_INLINE static Addressing paged_csr(Indices pages, Indices offsets) {
+    return Addressing({detail::AddressingMode::page_lists, 0, 0, 0, pages, offsets});
+  }
+
+  // Slots are in no order: `positions` is [batch, capacity]. A slot whose position is negative,
+  // or not below the sequence's length, is unused.
+  FOVEA_INLINE static Addressing slot_positions(Indices positions) {
+    return Addressing({detail::AddressingMode::slot_positions, 0, 0, 0, positions, {}});
+  }
+
+  FOVEA_INLINE friend const detail::AddressingRule& rule_of(const Addressing& a) { return a.rule_; }
+
+ private:
+  FOVEA_INLINE explicit Addressing(const detail::AddressingRule& rule) : rule_(rule) {}
+
+  detail::AddressingRule rule_{detail::AddressingMode::linear, 0, 0, 0, {}, {}};
+};
+
+// Owns nothing and remembers nothing. K and V are each a View, an AnyView or a ScaledView, and
+// choose their layout, type and head dim separately.
+template <class K, class V>
+struct KVCacheView {
+  FOVEA_INLINE KVCacheView() = default;
+  FOVEA_INLINE KVCacheView(const K& keys, const V& values, const Addressing& mode = {})
+      : k(keys), v(values), addressing(mode) {}
+
+  K k;
+  V v;
+  Addressing addressing;
+};
+
+}  // namespace fovea

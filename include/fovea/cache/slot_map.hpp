@@ -1,0 +1,102 @@
+// Key number -> slot, for one sequence.
+//
+// Kernels number a sequence's keys by position, so that every addressing mode tiles alike and
+// gives the same bits. Only a cache with a position per slot numbers them by slot.
+#pragma once
+
+#include "fovea/cache/cache_view.hpp"
+#include "fovea/core/tensor.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+struct Range {
+  Index begin, end;
+
+  FOVEA_INLINE Index size() const { return end - begin; }
+  FOVEA_INLINE bool empty() const { return end <= begin; }
+};
+
+FOVEA_INLINE Range intersect(const Range& a, const Range& b) {
+  return {max(a.begin, b.begin), min(a.end, b.end)};
+}
+
+// The smallest range that holds both.
+FOVEA_INLINE Range hull(const Range& a, const Range& b) {
+  if (a.empty()) return b;
+  if (b.empty()) return a;
+  return {min(a.begin, b.begin), max(a.end, b.end)};
+}
+
+// Consecutive keys in consecutive slots.
+struct Run {
+  Index key, count;
+  Index page;  // on the batch axis of the cache's views
+  Index slot;  // on their sequence axis
+};
+
+FOVEA_INLINE bool is_paged(const AddressingRule& rule) {
+  return rule.mode == AddressingMode::page_table || rule.mode == AddressingMode::page_lists;
+}
+
+inline Index sequence_count(const AddressingRule& rule, const Axes& cache) {
+  if (rule.mode == AddressingMode::page_table) return rule.entries.size() / rule.table_width;
+  if (rule.mode == AddressingMode::page_lists) return rule.offsets.size() - 1;
+  return cache.batch;
+}
+
+struct SlotMap {
+  const AddressingRule* rule;
+  Index sequence;
+  Index capacity;  // the page size, in a paged cache
+
+  // The sequence's part of the page ids.
+  FOVEA_INLINE Range pages() const {
+    if (rule->mode == AddressingMode::page_lists) {
+      return {rule->offsets[sequence], rule->offsets[sequence + 1]};
+    }
+    return {sequence * rule->table_width, (sequence + 1) * rule->table_width};
+  }
+
+  FOVEA_INLINE bool has_positions() const { return rule->mode == AddressingMode::slot_positions; }
+
+  FOVEA_INLINE Index position(Index key) const {
+    return has_positions() ? rule->entries[sequence * capacity + key] : key;
+  }
+
+  // The longest run that starts at `key` and stops before `end`.
+  Run locate(Index key, Index end) const {
+    Index page = sequence;
+    Index slot = key;
+    if (is_paged(*rule)) {
+      page = rule->entries[pages().begin + key / capacity];
+      slot = key % capacity;
+    } else if (key >= capacity) {
+      slot = rule->pinned + (key - rule->pinned) % (capacity - rule->pinned);
+    }
+    return {key, min(end - key, capacity - slot), page, slot};
+  }
+
+  template <class Visit>
+  FOVEA_INLINE void for_each_run(const Range& keys, const Visit& visit) const {
+    for (Index key = keys.begin; key < keys.end;) {
+      const Run run = locate(key, keys.end);
+      visit(run);
+      key += run.count;
+    }
+  }
+
+  // Like for_each_run, over the columns of a dense mask: slots, but positions in a paged cache.
+  template <class Visit>
+  FOVEA_INLINE void for_each_column_run(const Range& keys, const Visit& visit) const {
+    for (Index key = keys.begin; key < keys.end;) {
+      const Run run = rule->mode == AddressingMode::ring ? locate(key, keys.end)
+                                                         : Run{key, keys.end - key, 0, key};
+      visit(run);
+      key += run.count;
+    }
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

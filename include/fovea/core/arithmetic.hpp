@@ -1,0 +1,60 @@
+// Scalar helpers. They stand in for <algorithm> and <cmath>: see core/config.hpp for why.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "fovea/core/config.hpp"
+
+namespace fovea::detail {
+
+using Index = std::int64_t;
+
+// Bounds every position, so that a position plus or minus a window cannot overflow.
+inline constexpr Index max_position = Index{1} << 60;
+inline constexpr Index max_head_dim = 1024;
+inline constexpr float infinity = __builtin_inff();
+
+inline namespace FOVEA_ABI {
+
+FOVEA_INLINE constexpr Index min(Index a, Index b) { return b < a ? b : a; }
+FOVEA_INLINE constexpr Index max(Index a, Index b) { return a < b ? b : a; }
+FOVEA_INLINE constexpr Index clamp(Index x, Index low, Index high) {
+  return min(max(x, low), high);
+}
+FOVEA_INLINE constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+FOVEA_INLINE constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+
+// Rounds toward minus infinity, for negative `a` too.
+FOVEA_INLINE constexpr Index round_down(Index a, Index b) {
+  const Index rest = a % b;
+  return a - (rest < 0 ? rest + b : rest);
+}
+
+template <class To, class From>
+FOVEA_INLINE To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+FOVEA_INLINE bool is_finite(float x) { return __builtin_isfinite(x) != 0; }
+FOVEA_INLINE bool is_nan(float x) { return __builtin_isnan(x) != 0; }
+
+FOVEA_INLINE void copy_bytes(void* to, const void* from, Index bytes) {
+  std::memcpy(to, from, static_cast<std::size_t>(bytes));
+}
+
+template <class T>
+FOVEA_INLINE void fill_zero(T* to, Index count) {
+  std::memset(static_cast<void*>(to), 0, static_cast<std::size_t>(count) * sizeof(T));
+}
+
+FOVEA_INLINE void fill(float* to, Index count, float value) {
+  for (Index i = 0; i < count; ++i) to[i] = value;
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

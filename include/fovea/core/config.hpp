@@ -1,0 +1,85 @@
+// Compiler requirements, and the two rules that keep code built with different flags apart.
+//
+// The linker keeps one copy of each inline function, so a baseline file could end up calling the
+// copy from an AVX-512 file. To rule that out, every function of the library either lives in the
+// inline namespace FOVEA_ABI, or is a FOVEA_INLINE member of a type that all files share.
+// For the same reason, the library calls no standard template that handles floats or vectors.
+#pragma once
+
+#if __cplusplus < 201703L
+#error "Fovea needs C++17 or later: add -std=c++17."
+#endif
+
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "Fovea needs infinities and NaN: add -fno-finite-math-only after -ffast-math or -Ofast."
+#endif
+
+#define FOVEA_INLINE __attribute__((always_inline)) inline
+#define FOVEA_INLINE_LAMBDA __attribute__((always_inline))
+#define FOVEA_NOINLINE __attribute__((noinline))
+
+// Accumulator arrays stay in registers only if every loop over them is unrolled in full.
+#if defined(__clang__)
+#define FOVEA_UNROLL _Pragma("unroll")
+#else
+#define FOVEA_UNROLL _Pragma("GCC unroll 32")
+#endif
+
+#if defined(__AVX512VL__) && defined(__AVX512BW__) && defined(__AVX512DQ__)
+#define FOVEA_ABI_VECTORS avx512
+#elif defined(__AVX512F__)
+#define FOVEA_ABI_VECTORS avx512f
+#elif defined(__AVX2__)
+#define FOVEA_ABI_VECTORS avx2
+#elif defined(__AVX__)
+#define FOVEA_ABI_VECTORS avx
+#elif defined(__SSE4_1__)
+#define FOVEA_ABI_VECTORS sse4
+#elif defined(__SSE2__)
+#define FOVEA_ABI_VECTORS sse2
+#elif defined(__ARM_FEATURE_SVE)
+#define FOVEA_ABI_VECTORS sve
+#elif defined(__aarch64__)
+#define FOVEA_ABI_VECTORS neon
+#else
+#define FOVEA_ABI_VECTORS portable
+#endif
+
+#if defined(__FMA__)
+#define FOVEA_ABI_FMA _fma
+#else
+#define FOVEA_ABI_FMA
+#endif
+
+#if defined(__F16C__) || defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
+#define FOVEA_ABI_F16 _f16
+#else
+#define FOVEA_ABI_F16
+#endif
+
+#if defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+#define FOVEA_ABI_BF16 _bf16
+#else
+#define FOVEA_ABI_BF16
+#endif
+
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#define FOVEA_ABI_DOT _dot
+#else
+#define FOVEA_ABI_DOT
+#endif
+
+#if defined(FOVEA_DISPATCH)
+#define FOVEA_ABI_BASE dispatch_
+#else
+#define FOVEA_ABI_BASE abi_
+#endif
+
+#define FOVEA_PASTE(a, b, c, d, e, f) a##b##c##d##e##f
+#define FOVEA_JOIN(a, b, c, d, e, f) FOVEA_PASTE(a, b, c, d, e, f)
+
+// A unit of fovea::dispatch names its own.
+#ifndef FOVEA_ABI
+#define FOVEA_ABI \
+  FOVEA_JOIN(FOVEA_ABI_BASE, FOVEA_ABI_VECTORS, FOVEA_ABI_FMA, FOVEA_ABI_F16, FOVEA_ABI_BF16, FOVEA_ABI_DOT)
+#endif

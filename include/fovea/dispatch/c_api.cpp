@@ -1,0 +1,183 @@
+// The C API: makes views and options, and calls the C++ one.
+#include <cstdio>
+#include <new>
+
+#include "fovea/fovea.h"
+#include "fovea/fovea.hpp"
+
+struct fovea_block_map : fovea::BlockMap {};
+
+namespace fovea {
+namespace {
+
+using detail::refuse;
+using Scaled = ScaledView<AnyView>;
+
+static_assert(FOVEA_BOOLEAN == static_cast<int>(DType::boolean) && FOVEA_BHDS == static_cast<int>(Layout::BHDS));
+
+fovea_status to_c(const Status& status) {
+  fovea_status result{static_cast<int>(status.code()), {}};
+  (void)std::snprintf(result.message, sizeof result.message, "%s", status.message());
+  return result;
+}
+
+bool check_given(Status& status, const char* what, const void* pointer) {
+  return pointer != nullptr || refuse(status, StatusCode::null_pointer, "%s is null; expected a struct", what);
+}
+
+bool check_choice(Status& status, const char* what, int value, int last) {
+  return (value >= 0 && value <= last) ||
+         refuse(status, StatusCode::bad_option, "%s is %lld; expected 0 to %lld", what, value, last);
+}
+
+AnyView to_view(const fovea_view& v) {
+  const auto dims = [](const int64_t* x) { return Dims{x[0], x[1], x[2], x[3]}; };
+  return {const_cast<void*>(v.data), static_cast<DType>(v.dtype), static_cast<Layout>(v.layout), dims(v.extents),
+          dims(v.strides)};
+}
+
+AnyView to_optional(const fovea_view& v) { return v.data == nullptr ? AnyView{} : to_view(v); }
+
+Scaled to_scaled(const fovea_tensor& t) {
+  return {to_view(t.values), to_optional(t.scales), to_optional(t.zero_points)};
+}
+
+Indices to_indices(const fovea_indices& x) {
+  if (x.data == nullptr && x.size == 0) return {};
+  if (x.is_int64) return {static_cast<const int64_t*>(x.data), x.size};
+  return {static_cast<const int32_t*>(x.data), x.size};
+}
+
+bool check_cache(Status& status, const fovea_cache* cache) {
+  return check_given(status, "cache", cache) &&
+         check_choice(status, "cache.addressing", cache->addressing, FOVEA_SLOT_POSITIONS);
+}
+
+KVCacheView<Scaled, Scaled> to_cache(const fovea_cache& c) {
+  const Indices entries = to_indices(c.entries);
+  const Addressing modes[] = {{},
+                              Addressing::ring(c.ring_window, c.ring_pinned),
+                              Addressing::paged(entries, c.table_width),
+                              Addressing::paged_csr(entries, to_indices(c.page_offsets)),
+                              Addressing::slot_positions(entries)};
+  return {to_scaled(c.k), to_scaled(c.v), modes[c.addressing]};
+}
+
+Options to_options(const fovea_options& c, int64_t heads) {
+  const auto per_head = [&](const float* x) { return x == nullptr ? Floats{} : Floats{x, heads}; };
+  const Mask masks[] = {Mask::none(), Mask::causal(), Mask::window(c.left, c.right), Mask::chunked(c.chunk)};
+  Options o;
+  if (c.has_kv_len) o.kv_len = c.kv_len;
+  if (c.has_q_pos) o.q_pos = c.q_pos;
+  if (c.has_scale) o.scale = c.scale;
+  o.softcap = c.softcap;
+  o.mask = masks[c.mask].with_prefix(c.prefix).with_pinned(c.pinned);
+  o.kv_lens = to_indices(c.kv_lens);
+  o.q_positions = to_indices(c.q_positions);
+  o.q_offsets = to_indices(c.q_offsets);
+  o.dense_mask = to_optional(c.dense_mask);
+  o.block_map = c.block_map;
+  o.alibi_slopes = per_head(c.alibi_slopes);
+  o.mask_multipliers = per_head(c.mask_multipliers);
+  o.sinks = per_head(c.sinks);
+  o.lse = to_optional(c.lse);
+  return o;
+}
+
+struct CallbackExecutor {
+  fovea_executor c;
+
+  int workers() const { return c.workers; }
+
+  template <class Work>
+  void run(const Work& work) const {
+    if (c.run == nullptr) {
+      for (int worker = 0; worker < c.workers; ++worker) work(worker);
+      return;
+    }
+    c.run(c.context, c.workers, [](const void* job, int worker) { (*static_cast<const Work*>(job))(worker); }, &work);
+  }
+};
+
+template <class Kernel>
+Status attend(const fovea_tensor& q, const fovea_cache& cache, const fovea_view& out, const fovea_options& c_options,
+              const fovea_executor& c) {
+  const Options options = to_options(c_options, detail::lower(to_view(q.values)).extent.head);
+  const CallbackExecutor executor{c};
+  if (c.workspace == nullptr) return attention<Kernel>(to_scaled(q), to_cache(cache), to_view(out), options, executor);
+  return attention<Kernel>(to_scaled(q), to_cache(cache), to_view(out), options, executor,
+                           {c.workspace, c.workspace_size});
+}
+
+}  // namespace
+}  // namespace fovea
+
+using namespace fovea;  // NOLINT(google-build-using-namespace)
+
+fovea_view fovea_packed_view(const void* data, int dtype, int layout, int64_t extent0, int64_t extent1,
+                             int64_t extent2, int64_t extent3) {
+  const Dims strides = detail::packed_strides({extent0, extent1, extent2, extent3});
+  return {data, dtype, layout, {extent0, extent1, extent2, extent3}, {strides[0], strides[1], strides[2], strides[3]}};
+}
+
+fovea_status fovea_attention(const fovea_tensor* q, const fovea_cache* cache, const fovea_view* out,
+                             const fovea_options* options, const fovea_executor* executor) {
+  Status status;
+  if (check_given(status, "q", q) && check_cache(status, cache) && check_given(status, "out", out) &&
+      check_given(status, "options", options) &&
+      check_choice(status, "options.mask", options->mask, FOVEA_MASK_CHUNKED) &&
+      check_choice(status, "options.kernel", options->kernel, FOVEA_DECODE)) {
+    constexpr decltype(&attend<kernel::Auto>) kernels[] = {attend<kernel::Auto>, attend<kernel::Flash>,
+                                                           attend<kernel::Decode>};
+    const fovea_executor serial{1, nullptr, nullptr, nullptr, 0};
+    status = kernels[options->kernel](*q, *cache, *out, *options, executor != nullptr ? *executor : serial);
+  }
+  return to_c(status);
+}
+
+fovea_status fovea_append(const fovea_cache* cache, const fovea_tensor* k, const fovea_tensor* v,
+                          const fovea_destination* where) {
+  Status status;
+  if (check_cache(status, cache) && check_given(status, "k", k) && check_given(status, "v", v) &&
+      check_given(status, "where", where)) {
+    const Indices positions = to_indices(where->positions);
+    const Indices offsets = to_indices(where->offsets);
+    const Indices slots = to_indices(where->slots);
+    Destination destination = where->position;
+    if (positions.given() || offsets.given()) destination = Destination::positions(positions, offsets);
+    if (slots.given()) destination = Destination::slots(slots);
+    status = append(to_cache(*cache), to_scaled(*k), to_scaled(*v), destination);
+  }
+  return to_c(status);
+}
+
+fovea_status fovea_merge(const fovea_view* out, const fovea_view* lse, const fovea_view* other,
+                         const fovea_view* other_lse) {
+  Status status;
+  if (check_given(status, "out", out) && check_given(status, "lse", lse) && check_given(status, "other", other) &&
+      check_given(status, "other_lse", other_lse)) {
+    const Partial total{to_view(*out), to_view(*lse)};
+    status = merge(total, {to_view(*other), to_view(*other_lse)}, total);
+  }
+  return to_c(status);
+}
+
+fovea_status fovea_block_map_build(fovea_block_map** map, const fovea_view* dense_mask) {
+  Status status;
+  if (!check_given(status, "map", map) || !check_given(status, "dense_mask", dense_mask)) return to_c(status);
+  if (*map == nullptr) *map = new (std::nothrow) fovea_block_map;
+  if (*map != nullptr) return to_c((*map)->build(to_view(*dense_mask)));
+  refuse(status, StatusCode::out_of_memory, "could not allocate a block map");
+  return to_c(status);
+}
+
+void fovea_block_map_free(fovea_block_map* map) { delete map; }
+
+size_t fovea_max_workspace_size(int64_t q_heads, int64_t kv_heads, int64_t key_dim, int64_t value_dim,
+                                int64_t max_q_len, int64_t max_kv_len, int workers) {
+  return max_workspace_size({q_heads, kv_heads, key_dim, value_dim, max_q_len, max_kv_len}, workers);
+}
+
+const char* fovea_isa_name() { return isa_name(); }
+
+fovea_status fovea_cap_isa(const char* name) { return to_c(cap_isa(name)); }

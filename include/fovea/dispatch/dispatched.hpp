@@ -1,0 +1,57 @@
+// Run-time dispatch, as the headers see it. The CMake target fovea::dispatch builds the rest.
+#pragma once
+
+#include "fovea/core/status.hpp"
+#include "fovea/plan/job.hpp"
+#include "fovea/plan/kernel_tags.hpp"
+
+namespace fovea {
+
+// Makes later calls use at most the named ISA (see isa_name), or the best again if `name` is null.
+// It applies to the whole process. Plans that already exist keep their kernels.
+Status cap_isa(const char* name);
+
+namespace detail {
+
+struct DispatchUnit {
+  const KernelTable* kernels;
+  bool (*cpu_runs_it)();
+};
+
+// From the baseline up. Ends with a null table.
+extern const DispatchUnit dispatch_units[];
+
+const KernelTable& chosen_kernels();
+
+inline namespace FOVEA_ABI {
+
+// The same interface as Compiled<Isa>.
+struct Dispatched {
+  static const char* name() { return chosen_kernels().name; }
+
+  template <class K, class V>
+  static Backend backend(kernel::Auto /*tag*/) {
+    return chosen_kernels().automatic;
+  }
+
+  template <class K, class V>
+  static Backend backend(kernel::Flash /*tag*/) {
+    return chosen_kernels().flash;
+  }
+
+  template <class K, class V>
+  static Backend backend(kernel::Decode /*tag*/) {
+    return chosen_kernels().decode;
+  }
+
+  template <class Source, class Target>
+  static WriteTokens token_writer() {
+    return chosen_kernels().write_tokens;
+  }
+
+  static MergeRows row_merger() { return chosen_kernels().merge_rows; }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace detail
+}  // namespace fovea

@@ -1,0 +1,266 @@
+// Decode: scores, softmax and weighted sum as three passes that stream the cache in place, for one
+// or a few tokens. Every row of a KV head shares each load. Long rows are split along the keys.
+#pragma once
+
+#include "fovea/kernels/bias.hpp"
+#include "fovea/kernels/decode_tile.hpp"
+#include "fovea/kernels/state.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+template <class Isa>
+class DecodeKernel {
+ public:
+  static constexpr bool writes_weights = false;
+
+  template <class K, class V>
+  static Formats formats(const Problem& p) {
+    const auto score = [](auto* tag) -> DecodePass {
+      return DecodePasses<Isa, std::remove_pointer_t<decltype(tag)>>::score;
+    };
+    const auto mix = [](auto* tag) -> DecodePass {
+      return DecodePasses<Isa, std::remove_pointer_t<decltype(tag)>>::mix;
+    };
+    return {nullptr, nullptr, with_format<K>(p.k.values.dtype, score), with_format<V>(p.v.values.dtype, mix)};
+  }
+
+  static Index state_rows(const Shape& shape) {
+    return min(task_rows, shape.kv_heads * min(rows_per_head(shape), head_rows));
+  }
+
+  static Index scratch_bytes(const Shape& shape) { return bytes_for<Buffers>(shape); }
+
+  static Blocking blocking(const Job& job, const Sequence& s) {
+    const Problem& p = job.problem;
+    const Index rows = min(s.q_len * p.group, head_rows);
+    const Index most_heads = min(p.shape.kv_heads, task_rows / rows);
+    const bool together = Source::is_token_major(p.k.values) || Source::is_token_major(p.v.values);
+    Index heads = together ? most_heads : 1;
+    const Splits splits = split_evenly(p, s, most_splits(heads * rows, p.shape.value_dim));
+    // Walking fewer heads together is a little slower, but an idle worker is much slower.
+    for (; heads > 1; heads = ceil_div(heads, 2)) {
+      const Index tasks = p.sequences * splits.count * ceil_div(p.shape.kv_heads, heads);
+      if (8 * round_up(tasks, job.workers) <= 9 * tasks) break;
+    }
+    return {p.group, heads, rows, splits};
+  }
+
+  static void attend(const Problem& p, const Formats& formats, const Task& task, const State& state,
+                     Arena arena) {
+    DecodeKernel kernel(p, formats, task, state, arena);
+    kernel.load_queries();
+    state.clear();
+    for_each_tile(p, task, max_tile_keys, [&](Index origin, const Range& keys) {
+      const Cover cover = cover_of(p, task.sequence, task.heads(), task.tokens(task.rows), origin, keys);
+      if (cover.live != 0) kernel.attend_tile(cover, keys);
+    });
+  }
+
+ private:
+  using Vec = VecOf<Isa>;
+  using Source = DecodeTile<Isa>;
+  static constexpr Index head_rows = 32;
+  static constexpr Index task_rows = 64;
+
+  struct Buffers {
+    Buffers(Arena& arena, const Shape& shape)
+        : rows(state_rows(shape) * 4 / 3 + 1),  // with spare rows
+          queries(arena.take<float>(rows * padded(shape.key_dim))),
+          scores(arena.take<float>(rows * decode_score_pitch)),
+          sums(arena.take<float>(rows * padded(shape.value_dim))),
+          bias(arena.take<float>(decode_score_pitch)), scalings(arena.take<float>(4 * max_tile_keys)),
+          rescale(arena.take<float>(rows)), offsets(arena.take<float>(rows)),
+          segments(arena.take<Prefetcher::Segment>(Prefetcher::capacity)), tile(arena, shape) {}
+
+    Index rows;
+    float *queries, *scores, *sums, *bias;
+    float* scalings;  // int8: the scales and zero points of K, then of V
+    float* rescale;   // what the tile's maximum owes each row's earlier sums
+    float* offsets;   // int8: what V's zero points take from each feature of a row
+    Prefetcher::Segment* segments;
+    Source tile;
+  };
+
+  struct Row {
+    Index kv_head, head, token;
+    Index in_state, in_scratch;
+  };
+
+  DecodeKernel(const Problem& p, const Formats& formats, const Task& task, const State& state, Arena& arena)
+      : p_(p), formats_(formats), task_(task), state_(state), at_(arena, p.shape), ahead_(at_.segments),
+        stride_(with_spare_row(task.rows.size())) {}
+
+  template <class Visit>
+  FOVEA_INLINE void for_each_row(const Visit& visit) const {
+    for (Index g = 0, in_state = 0; g < task_.groups.size(); ++g) {
+      const Index kv_head = task_.groups.begin + g;
+      for (Index i = 0; i < task_.rows.size(); ++i, ++in_state) {
+        const Index row = task_.rows.begin + i;
+        visit(Row{kv_head, task_.head(kv_head, row), task_.token(row), in_state, g * stride_ + i});
+      }
+    }
+  }
+
+  float* query_of(const Row& row) const { return at_.queries + row.in_scratch * padded(p_.shape.key_dim); }
+  float* scores_of(const Row& row) const { return at_.scores + row.in_scratch * decode_score_pitch; }
+  float* sums_of(const Row& row) const { return at_.sums + row.in_scratch * state_.pitch; }
+
+  void load_queries() const {
+    if (stride_ != task_.rows.size()) fill_zero(at_.queries, task_.groups.size() * stride_ * padded(p_.shape.key_dim));
+    for_each_row([&](const Row& row) { load_query<Isa>(p_, task_.sequence, row.head, row.token, p_.scale, query_of(row)); });
+  }
+
+  FOVEA_NOINLINE void attend_tile(const Cover& cover, const Range& keys) {
+    at_.tile.select(cover, keys, task_.sequence.slots);
+    count_pairs(p_, task_.row_count(), at_.tile.keys());
+    cover_ = cover;
+    keys_ = keys;
+    bias_token_ = -1;
+    start_prefetch();
+    run_pass(formats_.score, p_.k.values, at_.queries);
+    for_each_row([&](const Row& row) { weigh(row); });
+    run_pass(formats_.mix, p_.v.values, at_.sums);
+    for_each_row([&](const Row& row) { accumulate(row); });
+  }
+
+  // Heads that one call of a pass walks together.
+  Index heads_together(const Tensor& t) const { return Source::is_token_major(t) ? task_.groups.size() : 1; }
+
+  void run_pass(DecodePass pass, const Tensor& t, float* features) {
+    const Index heads = heads_together(t);
+    const Index pitch = padded(t.extent.feature);
+    for (Index g = 0; g < task_.groups.size(); g += heads) {
+      pass(at_.tile.source(t, task_.groups.begin + g, nullptr),
+           {heads, task_.rows.size(), at_.tile.keys(), t.extent.feature,
+            at_.scores + g * stride_ * decode_score_pitch, features + g * stride_ * pitch, pitch},
+           ahead_);
+    }
+  }
+
+  void queue(const Tensor& t, Index kv_head, const Run& run) {
+    const Index heads = heads_together(t);
+    if (heads == 1) return prefetch_run(ahead_, t, kv_head, run);
+    ahead_.add(address(t, run.page, kv_head, run.slot),
+               bytes_of(t.dtype, (heads - 1) * t.stride.head + t.extent.feature),
+               bytes_of(t.dtype, t.stride.token), run.count);
+  }
+
+  // How far the prefetcher must lead: a pass takes one block of lines in an order of its own.
+  Index lead_for(const Tensor& t) const {
+    const Index row = bytes_of(t.dtype, t.extent.feature);
+    if (!is_feature_major(t)) return decode_block * heads_together(t) * row;
+    const bool one_strip = at_.tile.end() - at_.tile.begin() == 1;
+    return one_strip ? decode_block * bytes_of(t.dtype, at_.tile.keys()) : at_.tile.keys() * row;
+  }
+
+  // Queues K, then V, then the keys that probably come next, so that memory is never idle.
+  void start_prefetch() {
+    const Tensor* const tensors[] = {&p_.k.values, &p_.v.values};
+    ahead_.clear();
+    for (const Tensor* t : tensors) {
+      for (Index g = task_.groups.begin; g < task_.groups.end; g += heads_together(*t)) {
+        for (const Run& run : at_.tile) queue(*t, g, run);
+      }
+    }
+    const Sequence& s = task_.sequence;
+    s.slots.for_each_run({keys_.end, min(keys_.end + 4 * key_block, s.key_count)},
+                         [&](const Run& run) { queue(p_.k.values, task_.groups.begin, run); });
+    ahead_.advance(max(lead_for(p_.k.values), lead_for(p_.v.values)) + 2048);
+  }
+
+  // The row's bias over the tile's live blocks, or null if they are all full.
+  const float* bias_of(const Row& row) {
+    const Blocks partial = cover_.live & ~cover_.full;
+    if (partial == 0) return nullptr;
+    if (row.token == bias_token_ && !bias_varies_by_head(p_)) return at_.bias;
+    bias_token_ = row.token;
+    fill_zero(at_.bias, at_.tile.keys());
+    cover_.for_each_stretch(partial, keys_, [&](const Range& keys) {
+      const Blocks before = cover_.live & blocks_touching(cover_.origin, {cover_.origin, keys.begin});
+      fill_bias<Isa>(p_, task_.sequence, row.head, row.token, keys, keys.size() % key_block == 0 ? 0 : -infinity,
+                     at_.bias + __builtin_popcount(before) * key_block);
+    });
+    return at_.bias;
+  }
+
+  // Turns a row of scores into weights, and updates the row's maximum and sum.
+  FOVEA_NOINLINE void weigh(const Row& row) {
+    float* const x = scores_of(row);
+    const Index keys = at_.tile.keys();
+    const bool first_of_head = row.in_scratch % stride_ == 0;
+    if (p_.k.scales.given) scale_scores(row, first_of_head);
+    if (p_.softcap != 0) cap_row<Isa, InlineMath<Isa>>(x, keys, p_.softcap);
+    const float* const bias = bias_of(row);
+    if (bias != nullptr) bias_row<Isa>(x, bias, keys);
+
+    float& top = state_.max[row.in_state];
+    const float before = top;
+    top = row_max<Isa>(x, keys, before);
+    const float rescale = exp_of<Isa>(before - shift_for(top));
+    at_.rescale[row.in_scratch] = rescale;
+    float& sum = state_.sum[row.in_state];
+    sum = sum * rescale + exponentiate_row<Isa, InlineMath<Isa>>(x, keys, shift_for(top));
+    if (p_.v.scales.given) scale_weights(row, first_of_head, bias);
+  }
+
+  // The passes read bare int8 codes: q . (codes - z) s = (q . codes - z sum(q)) s.
+  FOVEA_NOINLINE void scale_scores(const Row& row, bool first_of_head) {
+    float* const scales = at_.scalings;
+    float* const zero_points = scales + max_tile_keys;
+    if (first_of_head) at_.tile.gather_scalings(p_.k, row.kv_head, scales, zero_points);
+    Vec total = Isa::splat(0);
+    for (Index i = 0; i < p_.shape.key_dim; i += Isa::lanes) total = total + Isa::load(query_of(row) + i);
+    const Vec minus_sum = Isa::splat(-sum_of_lanes<Isa>(total));
+    float* const x = scores_of(row);
+    for (Index i = 0; i < at_.tile.keys(); i += Isa::lanes) {
+      Isa::store(x + i, Isa::fma(Isa::load(zero_points + i), minus_sum, Isa::load(x + i)) * Isa::load(scales + i));
+    }
+  }
+
+  // Likewise V's scales go into the weights. Codes are finite, so only a scale could leak.
+  FOVEA_NOINLINE void scale_weights(const Row& row, bool first_of_head, const float* bias) {
+    float* const scales = at_.scalings + 2 * max_tile_keys;
+    float* const zero_points = scales + max_tile_keys;
+    if (first_of_head) at_.tile.gather_scalings(p_.v, row.kv_head, scales, zero_points);
+    float* const x = scores_of(row);
+    Vec offset = Isa::splat(0);
+    for (Index i = 0; i < at_.tile.keys(); i += Isa::lanes) {
+      Vec weight = Isa::load(x + i) * Isa::load(scales + i);
+      if (bias != nullptr) weight = Isa::if_equal(Isa::load(bias + i), Isa::splat(-infinity), Isa::splat(0), weight);
+      Isa::store(x + i, weight);
+      offset = Isa::fma(weight, Isa::load(zero_points + i), offset);
+    }
+    at_.offsets[row.in_scratch] = sum_of_lanes<Isa>(offset);
+  }
+
+  FOVEA_NOINLINE void accumulate(const Row& row) {
+    float* const sums = sums_of(row);
+    const Index dim = p_.shape.value_dim;
+    if (p_.v.scales.given) {
+      dequantize_row<Isa>(sums, dim, {1, at_.offsets[row.in_scratch]});
+    } else if (cover_.live != cover_.full && !all_finite<Isa>(sums, dim, 1, 0)) {
+      // 0 * NaN may have carried a hidden value in. Sum again, in the same order, without them.
+      ahead_.clear();
+      formats_.mix(at_.tile.source(p_.v.values, row.kv_head, bias_of(row)),
+                   {1, 1, at_.tile.keys(), dim, scores_of(row), sums, state_.pitch}, ahead_);
+    }
+    blend_row<Isa>(state_.row(row.in_state), at_.rescale[row.in_scratch], sums, 1, state_.pitch);
+  }
+
+  const Problem& p_;
+  const Formats& formats_;
+  const Task& task_;
+  const State& state_;
+  Buffers at_;
+  Prefetcher ahead_;
+  Index stride_;  // scratch rows per KV head
+
+  // The tile in hand.
+  Cover cover_{};
+  Range keys_{};
+  Index bias_token_ = -1;  // whose bias at_.bias holds
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

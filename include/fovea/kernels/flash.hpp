@@ -1,0 +1,271 @@
+// Flash: tiled attention with an online softmax, for prefill and chunks.
+//
+// A task is a block of rows of one KV head, cut into panels. Each tile of keys is converted once
+// and used by every panel that sees it. A row's result does not depend on the rows beside it.
+#pragma once
+
+#include "fovea/kernels/bias.hpp"
+#include "fovea/kernels/loading.hpp"
+#include "fovea/kernels/state.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+template <class Isa>
+class FlashKernel {
+ public:
+  static constexpr bool writes_weights = false;
+
+  template <class K, class V>
+  static Formats formats(const Problem& p) {
+    return {reader_for<Isa, K>(p.k.values.dtype), reader_for<Isa, V>(p.v.values.dtype), nullptr, nullptr};
+  }
+
+  static Index state_rows(const Shape& shape) { return min(rows_per_head(shape), row_limit(shape)); }
+  static Index scratch_bytes(const Shape& shape) { return bytes_for<Buffers>(shape); }
+
+  static Blocking blocking(const Job& job, const Sequence& s) {
+    const Problem& p = job.problem;
+    const Index rows = s.q_len * p.group;
+    // Few rows cannot occupy many workers, so share out their keys instead.
+    if (rows * p.shape.kv_heads <= 512) {
+      const Index block = even_block(rows, min(row_limit(p.shape), round_up(96, panel_rows)));
+      return {p.group, 1, block, split_evenly(p, s, most_splits(min(block, rows), p.shape.value_dim))};
+    }
+    // Larger blocks convert each tile less often; smaller ones balance better.
+    const Index fair = rows * p.shape.kv_heads * p.sequences / (4 * Index{job.workers});
+    const Index limit = min(row_limit(p.shape), max(round_down(fair, panel_rows), 2 * panel_rows));
+    return {p.group, 1, even_block(rows, limit), unsplit};
+  }
+
+  static void attend(const Problem& p, const Formats& formats, const Task& task, const State& state,
+                     Arena arena) {
+    FlashKernel kernel(p, formats, task, arena);
+    kernel.load_queries();
+    // One tile behind the loop, so that the next is known, and prefetched, while this one runs.
+    Step steps[2];
+    Index count = 0;
+    for_each_tile(p, task, tile_keys, [&](Index origin, const Range& keys) {
+      Step& next = steps[count % 2];
+      kernel.classify(origin, keys, next);
+      if (next.keys.empty()) return;
+      if (count > 0) kernel.attend_tile(steps[(count - 1) % 2], next.keys);
+      ++count;
+    });
+    if (count > 0) kernel.attend_tile(steps[(count - 1) % 2], {0, 0});
+    kernel.store_state(state);
+  }
+
+ private:
+  static constexpr Index lanes = Isa::lanes;
+  static constexpr Index panel_rows = Isa::flash_vectors * lanes;
+  static constexpr Index max_panels = 16;
+  // A panel's scores then stay in L1 beside its queries.
+  static constexpr Index tile_keys = 128;
+  static constexpr Index bias_pitch = tile_keys + max_lanes;
+
+  // The queries and sums of a block, and a tile each of K and V, should fit a 512 KiB L2.
+  static Index row_limit(const Shape& shape) {
+    const Index panels = Index{288} * 1024 / (4 * (shape.key_dim + shape.value_dim) * panel_rows);
+    return clamp(panels, 2, max_panels) * panel_rows;
+  }
+
+  static Index even_block(Index rows, Index limit) {
+    return round_up(ceil_div(rows, ceil_div(rows, limit)), panel_rows);
+  }
+
+  struct Buffers {
+    Buffers(Arena& arena, const Shape& shape)
+        : rows(round_up(state_rows(shape), lanes)),
+          queries(arena.take<float>(rows * padded(shape.key_dim))),
+          sums(arena.take<float>(rows * padded(shape.value_dim))),
+          softmax{arena.take<float>(rows), arena.take<float>(rows), arena.take<float>(panel_rows)},
+          k(arena.take<float>(tile_floats(tile_keys, shape.key_dim))),
+          v(arena.take<float>(tile_floats(tile_keys, shape.value_dim))),
+          scores(arena.take<float>(bias_pitch * panel_rows)),
+          hidden(arena.take<float>(bias_pitch * panel_rows)),
+          lines(arena.take<float>(lanes * max(bias_pitch, padded(shape.key_dim)))),
+          segments(arena.take<Prefetcher::Segment>(Prefetcher::capacity)) {}
+
+    Index rows;
+    float *queries, *sums;  // panel after panel
+    PanelSoftmax softmax;
+    float *k, *v, *scores, *hidden;
+    float* lines;  // one vector of rows, on their way into a panel
+    Prefetcher::Segment* segments;
+  };
+
+  // One tile of keys, as each panel sees it.
+  struct Step {
+    Range keys;
+    Index columns;  // keys and features that the panels step through, in all
+    bool partial;
+    Cover covers[max_panels];
+  };
+
+  struct Panel {
+    Range rows;
+    Index offset;  // of its first row in the block
+    Index width;   // its rows, rounded up to whole vectors
+  };
+
+  struct Operands {
+    Tile k, v;  // from the first key of the panel's cover
+    bool may_leak;
+    Index pace;
+  };
+
+  FlashKernel(const Problem& p, const Formats& formats, const Task& task, Arena& arena)
+      : p_(p), formats_(formats), task_(task), at_(arena, p.shape), ahead_(at_.segments),
+        panels_(ceil_div(task.rows.size(), panel_rows)) {}
+
+  Panel panel_at(Index index) const {
+    const Index first = task_.rows.begin + index * panel_rows;
+    const Range rows{first, min(first + panel_rows, task_.rows.end)};
+    return {rows, index * panel_rows, round_up(rows.size(), lanes)};
+  }
+
+  float* queries_of(const Panel& panel) const { return at_.queries + panel.offset * padded(p_.shape.key_dim); }
+  float* sums_of(const Panel& panel) const { return at_.sums + panel.offset * padded(p_.shape.value_dim); }
+
+  // Makes each row of the panel with `make(head, token, line)`, and passes them transposed to
+  // `visit(index in the panel, vector)`. Spare lanes repeat the last row.
+  template <class Make, class Visit>
+  FOVEA_INLINE void transpose_rows(const Panel& panel, Index length, bool same_for_all_heads,
+                                   const Make& make, const Visit& visit) const {
+    const Index pitch = padded(length) + (length <= tile_keys ? max_lanes : 0);
+    Index token = task_.token(panel.rows.begin);
+    Index member = panel.rows.begin - token * task_.group;
+    for (Index first = 0; first < panel.width; first += lanes) {
+      const float* lines[max_lanes];
+      for (Index i = 0; i < lanes; ++i) {
+        const bool spare = first + i >= panel.rows.size();
+        if (i > 0 && (spare || (same_for_all_heads && member > 0))) {
+          lines[i] = lines[i - 1];
+        } else {
+          make(task_.groups.begin * task_.group + member, token, at_.lines + i * pitch);
+          lines[i] = at_.lines + i * pitch;
+        }
+        if (++member == task_.group) {
+          member = 0;
+          ++token;
+        }
+      }
+      for_each_column<Isa>(lines, length, [&](Index i, VecOf<Isa> column) FOVEA_INLINE_LAMBDA {
+        visit(i * panel.width + first, column);
+      });
+    }
+  }
+
+  void load_queries() const {
+    for (Index index = 0; index < panels_; ++index) {
+      const Panel panel = panel_at(index);
+      float* const queries = queries_of(panel);
+      transpose_rows(
+          panel, p_.shape.key_dim, false,
+          [&](Index head, Index token, float* line) { load_query<Isa>(p_, task_.sequence, head, token, p_.scale, line); },
+          [&](Index i, VecOf<Isa> column) FOVEA_INLINE_LAMBDA { Isa::store(queries + i, column); });
+    }
+    const Index rows = round_up(task_.rows.size(), lanes);
+    fill_zero(at_.sums, rows * padded(p_.shape.value_dim));
+    fill_row<Isa>(at_.softmax.max, rows, -infinity);
+    fill_row<Isa>(at_.softmax.sum, rows, 0);
+  }
+
+  void classify(Index origin, const Range& keys, Step& step) const {
+    step.keys = {0, 0};
+    step.columns = 0;
+    step.partial = false;
+    for (Index index = 0; index < panels_; ++index) {
+      Cover& cover = step.covers[index];
+      cover = cover_of(p_, task_.sequence, task_.heads(), task_.tokens(panel_at(index).rows), origin, keys);
+      if (cover.live == 0) continue;
+      cover.keys = {round_down(cover.keys.begin, max_columns), min(round_up(cover.keys.end, max_columns), keys.end)};
+      step.keys = hull(step.keys, cover.keys);
+      step.columns += cover.keys.size() + p_.shape.value_dim;
+      step.partial = step.partial || partial_blocks(cover) != 0;
+    }
+  }
+
+  static Blocks partial_blocks(const Cover& cover) {
+    return blocks_touching(cover.origin, cover.keys) & ~cover.full;
+  }
+
+  FOVEA_NOINLINE void attend_tile(const Step& step, const Range& next_keys) {
+    const SlotMap& slots = task_.sequence.slots;
+    const Index head = task_.groups.begin;
+    const Tile k = load_tile<Isa>(p_.k, formats_.read_k, slots, head, step.keys, tile_keys, at_.k);
+    const Tile v = load_tile<Isa>(p_.v, formats_.read_v, slots, head, step.keys, tile_keys, at_.v);
+    const bool may_leak = step.partial && !all_finite<Isa>(v, step.keys.size(), p_.shape.value_dim);
+
+    ahead_.clear();
+    slots.for_each_run(next_keys, [&](const Run& run) {
+      prefetch_run(ahead_, p_.k.values, head, run);
+      prefetch_run(ahead_, p_.v.values, head, run);
+    });
+    const Index pace = ceil_div(ahead_.total_bytes(), step.columns);
+
+    for (Index index = 0; index < panels_; ++index) {
+      const Cover& cover = step.covers[index];
+      if (cover.live == 0) continue;
+      const Index skipped = cover.keys.begin - step.keys.begin;
+      attend_panel<Isa::flash_vectors>(panel_at(index), cover, {k.from_key(skipped), v.from_key(skipped), may_leak, pace});
+    }
+  }
+
+  template <int Height>
+  void attend_panel(const Panel& panel, const Cover& cover, const Operands& x) {
+    if constexpr (Height > 1) {
+      if (panel.width < Height * lanes) return attend_panel<Height - 1>(panel, cover, x);
+    }
+    using Micro = FlashTile<Isa, Height>;
+    const Index keys = cover.keys.size();
+    const Index dim = p_.shape.value_dim;
+    const PanelSoftmax softmax{at_.softmax.max + panel.offset, at_.softmax.sum + panel.offset, at_.softmax.rescale};
+    count_pairs(p_, panel.rows.size(), keys);
+
+    Micro::score(queries_of(panel), x.k, keys, p_.shape.key_dim, at_.scores, ahead_, x.pace);
+    if (p_.softcap != 0) cap_row<Isa, InlineMath<Isa>>(at_.scores, keys * panel.width, p_.softcap);
+    add_bias(panel, cover, at_.scores);
+    Micro::soften(at_.scores, keys, softmax);
+    if (x.may_leak && partial_blocks(cover) != 0) {
+      fill_zero(at_.hidden, bias_pitch * panel.width);
+      add_bias(panel, cover, at_.hidden);
+      Micro::mix_visible(at_.scores, at_.hidden, x.v, keys, dim, softmax.rescale, sums_of(panel));
+    } else {
+      Micro::mix(at_.scores, x.v, keys, dim, softmax.rescale, sums_of(panel), ahead_, x.pace);
+    }
+  }
+
+  FOVEA_NOINLINE void add_bias(const Panel& panel, const Cover& cover, float* scores) const {
+    cover.for_each_stretch(partial_blocks(cover), cover.keys, [&](const Range& keys) {
+      float* const x = scores + (keys.begin - cover.keys.begin) * panel.width;
+      transpose_rows(
+          panel, keys.size(), !bias_varies_by_head(p_),
+          [&](Index head, Index token, float* line) { fill_bias<Isa>(p_, task_.sequence, head, token, keys, 0, line); },
+          [&](Index i, VecOf<Isa> bias) FOVEA_INLINE_LAMBDA { Isa::store(x + i, with_bias<Isa>(Isa::load(x + i), bias)); });
+    });
+  }
+
+  void store_state(const State& state) const {
+    copy_bytes(state.max, at_.softmax.max, 4 * state.rows);
+    copy_bytes(state.sum, at_.softmax.sum, 4 * state.rows);
+    for (Index index = 0; index < panels_; ++index) {
+      const Panel panel = panel_at(index);
+      for (Index first = 0; first < panel.width; first += lanes) {
+        panel_to_rows<Isa>(sums_of(panel) + first, panel.width, panel.rows.size() - first, state.pitch,
+                           state.row(panel.offset + first), state.pitch);
+      }
+    }
+  }
+
+  const Problem& p_;
+  const Formats& formats_;
+  const Task& task_;
+  Buffers at_;
+  Prefetcher ahead_;
+  Index panels_;
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,114 @@
+// Reads queries, and tiles of the cache, as f32.
+#pragma once
+
+#include "fovea/plan/problem.hpp"
+#include "fovea/simd/convert.hpp"
+#include "fovea/simd/decode_passes.hpp"
+#include "fovea/simd/flash_tile.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// The only code that depends on the formats of K and V. A kernel fills in what it uses.
+struct Formats {
+  ReadLines read_k, read_v;
+  DecodePass score, mix;
+};
+
+// Turns `count` int8 codes, and the rest of their last vector, into values.
+template <class Isa>
+FOVEA_INLINE void dequantize_row(float* x, Index count, const Scaling& scaling) {
+  for (Index i = 0; i < count; i += Isa::lanes) {
+    Isa::store(x + i, (Isa::load(x + i) - Isa::splat(scaling.zero_point)) * Isa::splat(scaling.scale));
+  }
+}
+
+// Writes factor * query, followed by zeros up to the padded length.
+template <class Isa>
+FOVEA_NOINLINE void load_query(const Problem& p, const Sequence& s, Index head, Index token,
+                               float factor, float* to) {
+  const Tensor& q = p.q.values;
+  const Index dim = q.extent.feature;
+  token += s.q_begin;
+  read_scalars<Isa>(q.dtype, address(q, s.q_batch, head, token), q.stride.feature, dim, to);
+  if (p.q.scales.given) dequantize_row<Isa>(to, dim, scaling_of(p.q, s.q_batch, head, token));
+  scale_row<Isa>(to, dim, factor);
+  fill(to + dim, padded(dim) - dim, 0);
+}
+
+// The stored lines of a run of keys: one per feature if the tensor is feature-major, else per key.
+FOVEA_INLINE Lines lines_of(const Tensor& t, Index head, const Run& run) {
+  const char* first = address(t, run.page, head, run.slot);
+  if (is_feature_major(t)) {
+    return {first, t.extent.feature, bytes_of(t.dtype, t.stride.feature), run.count, 1};
+  }
+  return {first, run.count, bytes_of(t.dtype, t.stride.token), t.extent.feature, t.stride.feature};
+}
+
+inline void prefetch_run(Prefetcher& ahead, const Tensor& t, Index head, const Run& run) {
+  const Lines lines = lines_of(t, head, run);
+  if (lines.stride != 1) return;
+  ahead.add(lines.data, bytes_of(t.dtype, lines.length), lines.pitch_bytes, lines.count);
+}
+
+FOVEA_INLINE Index tile_floats(Index keys, Index dim) { return skewed(keys) * skewed(dim); }
+
+template <class Isa>
+void dequantize_run(const Operand& x, Index head, const Run& run, const Tile& tile) {
+  const Index dim = x.values.extent.feature;
+  Index key = 0;
+  for (; tile.key_step == 1 && key + Isa::lanes <= run.count; key += Isa::lanes) {
+    float scales[max_lanes];
+    float zero_points[max_lanes];
+    for (int i = 0; i < Isa::lanes; ++i) {
+      const Scaling scaling = scaling_of(x, run.page, head, run.slot + key + i);
+      scales[i] = scaling.scale;
+      zero_points[i] = scaling.zero_point;
+    }
+    for (Index d = 0; d < dim; ++d) {
+      float* codes = &tile.at(key, d);
+      Isa::store(codes, (Isa::load(codes) - Isa::load(zero_points)) * Isa::load(scales));
+    }
+  }
+  for (; key < run.count; ++key) {
+    const Scaling scaling = scaling_of(x, run.page, head, run.slot + key);
+    if (tile.feature_step == 1) {
+      dequantize_row<Isa>(&tile.at(key, 0), dim, scaling);
+      continue;
+    }
+    for (Index d = 0; d < dim; ++d) tile.at(key, d) = (tile.at(key, d) - scaling.zero_point) * scaling.scale;
+  }
+}
+
+// Copies `keys` of one head into `buffer`, which has tile_floats(capacity, dim), keeping their
+// orientation. Both axes are padded with zeros to a multiple of max_columns.
+template <class Isa>
+FOVEA_NOINLINE Tile load_tile(const Operand& x, ReadLines read, const SlotMap& slots, Index head,
+                              const Range& keys, Index capacity, float* buffer) {
+  const Index dim = x.values.extent.feature;
+  const bool by_feature = is_feature_major(x.values);
+  const Index pitch = skewed(by_feature ? capacity : dim);
+  const Tile tile{buffer, by_feature ? 1 : pitch, by_feature ? pitch : 1};
+  slots.for_each_run(keys, [&](const Run& run) {
+    const Tile part = tile.from_key(run.key - keys.begin);
+    read(lines_of(x.values, head, run), part.data, pitch);
+    if (x.scales.given) dequantize_run<Isa>(x, head, run, part);
+  });
+  const Index lines = by_feature ? dim : keys.size();
+  const Index length = by_feature ? keys.size() : dim;
+  const Index whole = round_up(length, max_columns);
+  for (Index line = whole == length ? lines : 0; line < round_up(lines, max_columns); ++line) {
+    const Index kept = line < lines ? length : 0;
+    fill_zero(buffer + line * pitch + kept, whole - kept);
+  }
+  return tile;
+}
+
+template <class Isa>
+bool all_finite(const Tile& tile, Index keys, Index dim) {
+  return tile.key_step == 1 ? all_finite<Isa>(tile.data, keys, dim, tile.feature_step)
+                            : all_finite<Isa>(tile.data, dim, keys, tile.key_step);
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

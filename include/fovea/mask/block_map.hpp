@@ -1,0 +1,85 @@
+// A summary of a dense mask, built once and reused by every layer.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+
+#include "fovea/core/check_tensor.hpp"
+#include "fovea/mask/dense.hpp"
+
+namespace fovea {
+namespace detail {
+
+struct BlockMapStorage {
+  Tensor mask;  // what it was built from
+  std::uint8_t* blocks;
+  Index capacity;
+};
+
+inline namespace FOVEA_ABI {
+
+inline bool check_dense_mask(Status& status, const Tensor& mask) {
+  return check_input(status, "dense_mask", mask, mask_types);
+}
+
+inline Status build_block_map(BlockMapStorage& map, const AnyView& dense_mask) {
+  Status status;
+  if (!check_dense_mask(status, lower(dense_mask))) return status;
+  const Tensor mask = collapse_broadcast(lower(dense_mask));
+  const Axes blocks = map_extent(mask);
+  const Index size = blocks.batch * blocks.head * blocks.token * blocks.feature;
+  if (size > map.capacity) {
+    void* grown = std::realloc(map.blocks, static_cast<std::size_t>(size));
+    if (grown == nullptr) {
+      refuse(status, StatusCode::out_of_memory, "could not allocate a block map of %lld bytes", size);
+      return status;
+    }
+    map.blocks = static_cast<std::uint8_t*>(grown);
+    map.capacity = size;
+  }
+  map.mask = mask;
+  for (Index i = 0; i < size;) {
+    const Index row = i / blocks.feature % blocks.token * map_rows;
+    const Index plane = i / blocks.feature / blocks.token;
+    for (Index column = 0; column < mask.extent.feature; column += key_block) {
+      map.blocks[i++] = static_cast<std::uint8_t>(scan_mask(
+          mask, plane / blocks.head, plane % blocks.head, {row, min(row + map_rows, mask.extent.token)},
+          {column, min(column + key_block, mask.extent.feature)}));
+    }
+  }
+  return status;
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace detail
+
+// Records which blocks of a dense mask are empty, full or mixed, in one byte per 8 x 16 entries.
+// With it, attention reads the mask only in mixed blocks. Build it again when the mask changes.
+class BlockMap {
+ public:
+  FOVEA_INLINE BlockMap() = default;
+  BlockMap(const BlockMap&) = delete;
+  BlockMap& operator=(const BlockMap&) = delete;
+  FOVEA_INLINE BlockMap(BlockMap&& other) noexcept : storage_(other.storage_) { other.storage_ = {}; }
+  FOVEA_INLINE BlockMap& operator=(BlockMap&& other) noexcept {
+    const detail::BlockMapStorage mine = storage_;
+    storage_ = other.storage_;
+    other.storage_ = mine;
+    return *this;
+  }
+  FOVEA_INLINE ~BlockMap() { std::free(storage_.blocks); }
+
+  // Allocates only when the map must grow. On failure the map is unchanged.
+  FOVEA_INLINE Status build(const AnyView& dense_mask) {
+    return detail::build_block_map(storage_, dense_mask);
+  }
+
+  FOVEA_INLINE friend const detail::BlockMapStorage& storage_of(const BlockMap& map) {
+    return map.storage_;
+  }
+
+ private:
+  detail::BlockMapStorage storage_{};
+};
+
+}  // namespace fovea

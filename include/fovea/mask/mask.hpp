@@ -1,0 +1,64 @@
+// Structured masks: rules over the positions of a query and a key.
+#pragma once
+
+#include <cstdint>
+
+#include "fovea/core/arithmetic.hpp"
+
+namespace fovea {
+namespace detail {
+
+struct MaskRule {
+  Index window;  // keys at or before the query
+  Index ahead;   // keys after it
+  Index chunk;
+  Index prefix;
+  Index pinned;
+};
+
+}  // namespace detail
+
+// Below, p is the position of the query and j that of the key.
+class Mask {
+ public:
+  static constexpr std::int64_t unbounded = INT64_MAX;
+
+  FOVEA_INLINE Mask() = default;
+
+  FOVEA_INLINE static Mask none() { return {}; }
+
+  // j <= p
+  FOVEA_INLINE static Mask causal() { return sliding_window(unbounded); }
+
+  // p - keys < j <= p: `keys` counts the query's own.
+  FOVEA_INLINE static Mask sliding_window(std::int64_t keys) {
+    return Mask({keys, 0, unbounded, 0, 0});
+  }
+
+  // p - left <= j <= p + right. Either side may be `unbounded`.
+  FOVEA_INLINE static Mask window(std::int64_t left, std::int64_t right) {
+    return Mask({left == unbounded ? left : left + 1, right, unbounded, 0, 0});
+  }
+
+  // Causal, within the query's own chunk of `size` positions.
+  FOVEA_INLINE static Mask chunked(std::int64_t size) { return Mask({unbounded, 0, size, 0, 0}); }
+
+  // The first `tokens` keys are also seen from before them: a bidirectional prefix.
+  FOVEA_INLINE Mask with_prefix(std::int64_t tokens) const {
+    return Mask({rule_.window, rule_.ahead, rule_.chunk, tokens, rule_.pinned});
+  }
+
+  // The first `tokens` keys escape the window and the chunk, but not causality.
+  FOVEA_INLINE Mask with_pinned(std::int64_t tokens) const {
+    return Mask({rule_.window, rule_.ahead, rule_.chunk, rule_.prefix, tokens});
+  }
+
+  FOVEA_INLINE friend const detail::MaskRule& rule_of(const Mask& mask) { return mask.rule_; }
+
+ private:
+  FOVEA_INLINE explicit Mask(const detail::MaskRule& rule) : rule_(rule) {}
+
+  detail::MaskRule rule_{unbounded, unbounded, unbounded, 0, 0};
+};
+
+}  // namespace fovea

@@ -1,0 +1,60 @@
+// An executor is any object with these two members:
+//
+//   int workers() const;
+//   template <class Work> void run(const Work& work);
+//
+// `run` calls work(i) once for each i below workers(), on any threads and in any order, and returns
+// when all have returned. No call waits for another.
+#pragma once
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "fovea/core/config.hpp"
+
+namespace fovea {
+
+// Runs on the calling thread.
+struct Serial {
+  FOVEA_INLINE static int workers() { return 1; }
+
+  template <class Work>
+  FOVEA_INLINE static void run(const Work& work) {
+    work(0);
+  }
+};
+
+#ifdef _OPENMP
+
+class OpenMP {
+ public:
+  FOVEA_INLINE OpenMP() : threads_(omp_get_max_threads()) {}
+  FOVEA_INLINE explicit OpenMP(int threads) : threads_(threads) {}
+
+  FOVEA_INLINE int workers() const { return threads_; }
+
+  // A loop rather than a bare region: the runtime may grant fewer threads than were asked for.
+  template <class Work>
+  void run(const Work& work) const {
+#pragma omp parallel for num_threads(threads_) schedule(static, 1)
+    for (int worker = 0; worker < threads_; ++worker) work(worker);
+  }
+
+ private:
+  int threads_;
+};
+
+#else
+
+struct OpenMP : Serial {
+  template <class... Threads>
+  explicit OpenMP(Threads... /*threads*/) {
+    static_assert(sizeof...(Threads) > 1,
+                  "fovea::OpenMP needs OpenMP: compile with -fopenmp, or link OpenMP::OpenMP_CXX.");
+  }
+};
+
+#endif
+
+}  // namespace fovea

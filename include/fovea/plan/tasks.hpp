@@ -1,0 +1,188 @@
+// Cuts a job into tasks and shares them out.
+//
+// Tasks have one fixed order, and a share is a stretch of it by estimated cost. So no task list is
+// stored, and a share starts and ends inside at most one split row block each.
+#pragma once
+
+#include "fovea/plan/job.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// Split s has keys [first + s * keys, first + (s + 1) * keys); the outer two reach to the ends.
+// These change the bits of the result, so they depend on the sequence's own shape alone.
+struct Splits {
+  Index count, first, keys;
+};
+
+inline constexpr Splits unsplit{1, 0, 0};
+inline constexpr Index max_splits = 32;
+
+// A kernel's rows are (token, head of a group), with the head varying fastest.
+struct Blocking {
+  Index group;   // query heads in a group. They read one KV head
+  Index groups;  // groups per task
+  Index rows;    // rows per task, in each group
+  Splits splits;
+};
+
+struct Task {
+  Sequence sequence;
+  Index group;
+  Range groups, rows;
+  Range keys;
+  Index origin;  // tiles of keys start at this key, plus or minus a multiple of their length
+  Index split, splits;
+
+  FOVEA_INLINE Index token(Index row) const { return row / group; }
+  FOVEA_INLINE Index head(Index g, Index row) const { return g * group + row % group; }
+  FOVEA_INLINE Range tokens(const Range& r) const { return {token(r.begin), token(r.end - 1) + 1}; }
+  FOVEA_INLINE Range heads() const { return {groups.begin * group, groups.end * group}; }
+  FOVEA_INLINE Index row_count() const { return groups.size() * rows.size(); }
+};
+
+inline Splits split_evenly(const Problem& p, const Sequence& s, Index most) {
+  const Range window = visible_keys(p, s, {0, s.q_len}).window;
+  const Index first = round_down(window.begin, key_block);
+  const Index length = max(window.end - first, 1);
+  const Index count = clamp(ceil_div(length, max_tile_keys), 1, most);
+  const Index keys = round_up(ceil_div(length, count), key_block);
+  return {ceil_div(length, keys), first, keys};
+}
+
+// Calls `visit(origin, keys)` for each tile of the task that the structured mask may show.
+template <class Visit>
+void for_each_tile(const Problem& p, const Task& task, Index tile_keys, const Visit& visit) {
+  const Sequence& s = task.sequence;
+  const Sight sight = p.visit_hidden ? stored_keys(p, s) : visible_keys(p, s, task.tokens(task.rows));
+  const Range parts[] = {intersect({0, sight.pinned}, task.keys), intersect(sight.window, task.keys)};
+  Index origin = -max_position;
+  for (const Range& part : parts) {
+    if (part.empty()) continue;
+    origin = max(origin, task.origin + round_down(part.begin - task.origin, tile_keys));
+    for (; origin < part.end; origin += tile_keys) {
+      visit(origin, intersect({origin, origin + tile_keys}, task.keys));
+    }
+  }
+}
+
+// The tasks of one sequence.
+class SequenceTasks {
+ public:
+  SequenceTasks(const Problem& problem, const Sequence& sequence, const Blocking& blocking)
+      : problem_(problem), sequence_(sequence), blocking_(blocking),
+        groups_(problem.shape.q_heads / blocking.group), rows_(sequence.q_len * blocking.group) {
+    for (Index row = 0; row < rows_; row += blocking.rows) group_cost_ += cost_of(row_block(row));
+  }
+
+  Index cost() const { return groups_ * group_cost_; }
+  bool is_split() const { return blocking_.splits.count > 1; }
+
+  // Visits the tasks whose middle lies in `share`. With `keep_together`, a row block's splits all
+  // go where its own middle lies. Later rows come first: under a causal mask they cost the most.
+  template <class Visit>
+  void for_each(const Range& share, bool keep_together, const Visit& visit) const {
+    const Index splits = blocking_.splits.count;
+    for (Index g = round_down(max(share.begin, 0) / group_cost_, blocking_.groups);
+         g < groups_ && g * group_cost_ < share.end; g += blocking_.groups) {
+      const Range groups{g, min(g + blocking_.groups, groups_)};
+      Index spent = g * group_cost_;
+      for (Index row = round_down(rows_ - 1, blocking_.rows); row >= 0; row -= blocking_.rows) {
+        const Index each = groups.size() * cost_of(row_block(row)) / splits;
+        for (Index split = 0; split < splits; ++split) {
+          const Index middle = spent + each * (keep_together ? splits : 2 * split + 1) / 2;
+          if (middle >= share.begin && middle < share.end) visit(task(groups, row_block(row), split));
+        }
+        spent += each * splits;
+      }
+    }
+  }
+
+ private:
+  Range row_block(Index first) const { return {first, min(first + blocking_.rows, rows_)}; }
+
+  // Of one group. Loading a key costs about as much as 8 rows, and a row's set-up as 32 keys.
+  Index cost_of(const Range& rows) const {
+    const Range tokens{rows.begin / blocking_.group, (rows.end - 1) / blocking_.group + 1};
+    const Sight keys = problem_.visit_hidden ? stored_keys(problem_, sequence_)
+                                             : visible_keys(problem_, sequence_, tokens);
+    return round_up((rows.size() + 8) * (keys.count() + 32), blocking_.splits.count);
+  }
+
+  Task task(const Range& groups, const Range& rows, Index split) const {
+    const Splits& splits = blocking_.splits;
+    const Index origin = splits.first + split * splits.keys;
+    const Range keys{split == 0 ? 0 : origin,
+                     split + 1 == splits.count ? sequence_.key_count : origin + splits.keys};
+    return {sequence_, blocking_.group, groups, rows, keys, origin, split, splits.count};
+  }
+
+  const Problem& problem_;
+  Sequence sequence_;
+  Blocking blocking_;
+  Index groups_, rows_;
+  Index group_cost_ = 0;
+};
+
+// The tasks of a job. `blocking_of` is the kernel's choice for one sequence.
+class Schedule {
+ public:
+  using BlockingOf = Blocking (*)(const Job&, const Sequence&);
+
+  Schedule(const Job& job, BlockingOf blocking_of) : job_(job), blocking_of_(blocking_of) {
+    for_each_sequence([&](const SequenceTasks& tasks) {
+      cost_ += tasks.cost();
+      has_splits_ = has_splits_ || tasks.is_split();
+      return true;
+    });
+  }
+
+  // Visits one worker's tasks: a fixed share, or with `next_share` those that it claims.
+  template <class Visit>
+  void for_each_task(int worker, int* next_share, const Visit& visit) const {
+    // Partial results are stored per worker, so each can have only one share of split work.
+    const bool claims = next_share != nullptr && job_.workers > 1 && !has_splits_;
+    const Index rounds = claims ? 6 : 1;
+    Index index = worker;
+    do {
+      if (claims) index = __atomic_fetch_add(next_share, 1, __ATOMIC_RELAXED);
+      if (index >= rounds * job_.workers) return;
+      Range share = share_of(index, rounds);
+      for_each_sequence([&](const SequenceTasks& tasks) {
+        tasks.for_each(share, !job_.two_phases, visit);
+        share = {share.begin - tasks.cost(), share.end - tasks.cost()};
+        return share.end > 0;
+      });
+    } while (claims);
+  }
+
+ private:
+  // Each round but the last hands out half of what is left, so a slow core holds up only a little.
+  Range share_of(Index index, Index rounds) const {
+    const Index round = index / job_.workers;
+    const Index begin = cost_ - (cost_ >> round);
+    const Index size = (round + 1 == rounds ? cost_ : cost_ - (cost_ >> (round + 1))) - begin;
+    const auto edge = [&](Index i) {
+      return begin + size / job_.workers * i + size % job_.workers * i / job_.workers;
+    };
+    return {edge(index % job_.workers), edge(index % job_.workers + 1)};
+  }
+
+  // Stops when `visit` returns false.
+  template <class Visit>
+  void for_each_sequence(const Visit& visit) const {
+    const Problem& p = job_.problem;
+    for (Index index = 0; index < p.sequences && p.group > 0; ++index) {
+      const Sequence s = sequence_of(p, index);
+      if (s.q_len > 0 && !visit(SequenceTasks(p, s, blocking_of_(job_, s)))) return;
+    }
+  }
+
+  const Job& job_;
+  BlockingOf blocking_of_;
+  Index cost_ = 0;
+  bool has_splits_ = false;
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

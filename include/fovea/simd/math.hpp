@@ -1,0 +1,58 @@
+// Inline exp and tanh, specialised for softmax. Both keep a NaN.
+#pragma once
+
+#include "fovea/simd/shuffles.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// Weights below 2^-100 are exactly 0, so that no later product is subnormal, and so slow.
+inline constexpr float exp_cutoff = -69.3F;
+
+template <class Isa>
+struct InlineMath {
+  using Vec = VecOf<Isa>;
+  static constexpr const char* name = "inline";
+
+  // For x <= 0, with a relative error under 3e-7 + 2e-8 |x|. exp(0) is exactly 1.
+  FOVEA_INLINE static Vec exp(Vec x) {
+    const Vec log2e = Isa::splat(1.44269504F);
+    // Adding 1.5 * 2^23 rounds to an integer; the 127 is the exponent's bias.
+    const Vec rounder = Isa::splat(0x1.8p23F + 127);
+    const Vec cutoff = Isa::splat(exp_cutoff);
+    const Vec bounded = Isa::max(cutoff, x);
+    const Vec rounded = Isa::opaque(Isa::fma(bounded, log2e, rounder));
+    const Vec f = Isa::fma(bounded, log2e, Isa::opaque(rounder - rounded));
+    // Minimax fit of 2^f on [-1/2, 1/2].
+    Vec y = Isa::fma(Isa::splat(1.32647352e-3F), f, Isa::splat(9.67151753e-3F));
+    y = Isa::fma(y, f, Isa::splat(5.55073377e-2F));
+    y = Isa::fma(y, f, Isa::splat(0.24022242F));
+    y = Isa::fma(y, f, Isa::splat(0.693146978F));
+    y = Isa::fma(y, f, Isa::splat(1));
+    return Isa::if_less(x, cutoff, Isa::splat(0), y * Isa::shift_to_exponent(rounded));
+  }
+
+  FOVEA_INLINE static Vec tanh(Vec x) {
+    const Vec zero = Isa::splat(0);
+    const Vec one = Isa::splat(1);
+    const Vec size = Isa::max(zero - x, x);
+    const Vec e = exp(size * Isa::splat(-2));
+    const Vec large = (one - e) / (one + e);
+    // Near 0, 1 - e cancels, and a large softcap would magnify that: use a minimax fit there.
+    const Vec square = x * x;
+    Vec y = Isa::fma(Isa::splat(-5.70493396e-3F), square, Isa::splat(2.06390419e-2F));
+    y = Isa::fma(y, square, Isa::splat(-5.37397019e-2F));
+    y = Isa::fma(y, square, Isa::splat(0.13331442F));
+    y = Isa::fma(y, square, Isa::splat(-0.333332819F));
+    return Isa::if_less(size, Isa::splat(0.625F), Isa::fma(y * square, x, x),
+                        Isa::if_less(x, zero, zero - large, large));
+  }
+};
+
+template <class Isa>
+FOVEA_INLINE float exp_of(float x) {
+  return first_lane<Isa>(InlineMath<Isa>::exp(Isa::splat(x)));
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,114 @@
+#include "reference/reference.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+namespace reference {
+namespace {
+
+using fovea::DType;
+using fovea::Layout;
+
+template <class T>
+T load(const void* data, int64_t byte) {
+  T value;
+  std::memcpy(&value, static_cast<const char*>(data) + byte, sizeof value);
+  return value;
+}
+
+double read_scalar(const fovea::AnyView& view, int64_t i) {
+  const void* data = view.data();
+  switch (view.dtype()) {
+    case DType::f32: return load<float>(data, 4 * i);
+    case DType::f16: return decode_f16(load<std::uint16_t>(data, 2 * i));
+    case DType::bf16: {
+      const std::uint32_t bits = std::uint32_t{load<std::uint16_t>(data, 2 * i)} << 16;
+      return load<float>(&bits, 0);
+    }
+    case DType::q8_0:
+      return decode_f16(load<std::uint16_t>(data, i / 32 * 34)) * load<std::int8_t>(data, i / 32 * 34 + 2 + i % 32);
+    case DType::q4_0: {
+      const int byte = load<std::uint8_t>(data, i / 32 * 18 + 2 + i % 16);
+      return decode_f16(load<std::uint16_t>(data, i / 32 * 18)) * ((i % 32 < 16 ? byte % 16 : byte / 16) - 8);
+    }
+    default: return load<std::int8_t>(data, i);
+  }
+}
+
+}  // namespace
+
+fovea::Dims in_layout(Layout layout, int64_t batch, int64_t head, int64_t token, int64_t feature) {
+  if (layout == Layout::BSHD) return {batch, token, head, feature};
+  if (layout == Layout::BHSD) return {batch, head, token, feature};
+  return {batch, head, feature, token};
+}
+
+int64_t offset_of(const fovea::AnyView& view, const Place& place, int64_t feature) {
+  const fovea::Dims index = in_layout(view.layout(), place.batch, place.head, place.token, feature);
+  int64_t offset = 0;
+  for (int axis = 0; axis < 4; ++axis) offset += index[axis] * view.strides()[axis];
+  return offset;
+}
+
+double decode_f16(std::uint16_t bits) {
+  const int exponent = bits / 1024 % 32;
+  const int fraction = bits % 1024;
+  double size = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
+  if (exponent == 31) size = fraction == 0 ? -minus_infinity : std::nan("");
+  return bits >= 0x8000 ? -size : size;
+}
+
+Values read_row(const Scaled& tensor, const Place& place) {
+  const auto side = [&](const fovea::AnyView& view, double otherwise) {
+    return view.given() ? read_scalar(view, offset_of(view, place, 0)) : otherwise;
+  };
+  const double scale = side(tensor.scales, 1);
+  const double zero_point = side(tensor.zero_points, 0);
+  const fovea::AnyView& codes = tensor.codes;
+  const int axis = codes.layout() == Layout::BHDS ? 2 : 3;
+  Values row(static_cast<std::size_t>(codes.extents()[axis]));
+  int64_t offset = offset_of(codes, place, 0);
+  for (double& value : row) {
+    value = (read_scalar(codes, offset) - zero_point) * scale;
+    offset += codes.strides()[axis];
+  }
+  return row;
+}
+
+Row attend(const Values& query, const std::vector<const Key*>& keys, const Values& biases, int64_t value_dim,
+           const Formula& formula) {
+  Row row{Values(static_cast<std::size_t>(value_dim)), formula.sink.value_or(minus_infinity), Values(keys.size())};
+  if (keys.empty()) return row;
+  double top = row.lse;
+  for (std::size_t j = 0; j < keys.size(); ++j) {
+    double x = formula.scale * std::inner_product(query.begin(), query.end(), keys[j]->k.begin(), 0.0);
+    if (formula.softcap != 0) x = formula.softcap * std::tanh(x / formula.softcap);
+    row.weights[j] = x + biases[j];
+    top = std::max(top, row.weights[j]);
+  }
+  double sum = formula.sink ? std::exp(*formula.sink - top) : 0;
+  for (double& weight : row.weights) sum += weight = std::exp(weight - top);
+  for (std::size_t j = 0; j < keys.size(); ++j) {
+    row.weights[j] /= sum;
+    for (std::size_t d = 0; d < row.out.size(); ++d) row.out[d] += row.weights[j] * keys[j]->v[d];
+  }
+  row.lse = top + std::log(sum);
+  return row;
+}
+
+void Error::add(const Values& actual, const Values& expected) {
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    if (std::isnan(actual.at(i)) && std::isnan(expected[i])) continue;
+    difference_ += (actual[i] - expected[i]) * (actual[i] - expected[i]);
+    size_ += expected[i] * expected[i];
+  }
+}
+
+double Error::relative() const {
+  if (std::isnan(difference_)) return -minus_infinity;
+  return difference_ == 0 ? 0 : std::sqrt(difference_ / size_);
+}
+
+}  // namespace reference

@@ -1,0 +1,154 @@
+// What must not change a single bit of a result.
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "support/random_spec.hpp"
+
+namespace support {
+namespace {
+
+// By value, so that 0 equals -0. Outputs here are never NaN.
+std::vector<Values> results(const Scenario& scenario, int64_t sequence = -1) {
+  std::vector<Values> rows;
+  scenario.for_each_row([&](const Place& row) {
+    if (sequence >= 0 && row.batch != sequence) return;
+    rows.push_back(scenario.output(row));
+    rows.back().push_back(scenario.output_lse(row));
+  });
+  return rows;
+}
+
+template <class Check>
+void for_each_random_call(unsigned first_seed, const Check& check) {
+  for (unsigned seed = first_seed; seed < first_seed + sweep_size(100) && !testing::Test::HasFailure(); ++seed) {
+    Scenario scenario = random_scenario(seed);
+    for (const Engine& engine : engines()) {
+      SCOPED_TRACE(engine.name() + ", seed " + std::to_string(seed));
+      scenario.run(engine);
+      check(scenario, engine, results(scenario));
+    }
+  }
+}
+
+TEST(SameBits, WhateverTheWorkersAndPhases) {
+  for_each_random_call(500000, [](Scenario& scenario, const Engine& engine, const auto& serial) {
+    for (const RunMode& mode : {RunMode{2}, RunMode{7}, RunMode{3, fovea::Phases::one}}) {
+      scenario.run(engine, mode);
+      EXPECT_TRUE(results(scenario) == serial) << mode.workers << " workers";
+    }
+  });
+}
+
+TEST(SameBits, WhetherHiddenBlocksAreSkippedOrMasked) {
+  for_each_random_call(600000, [](Scenario& scenario, const Engine& engine, const auto& skipped) {
+    if (engine.uses_eigen()) return;
+    scenario.run(engine, {2, fovea::Phases::two, true});
+    EXPECT_TRUE(results(scenario) == skipped);
+  });
+}
+
+double wave(const Place& place, int64_t feature) {
+  return std::sin(static_cast<double>(place.token * 37 + place.head * 11 + feature * feature));
+}
+
+void fill_with_waves(Scenario& scenario) {
+  scenario.set_q(wave);
+  scenario.set_k(wave);
+  scenario.set_v(wave);
+}
+
+TEST(SameBits, WhateverTheNeighboursInTheBatch) {
+  for (const SequenceSpec& own : {SequenceSpec{1, 1500}, SequenceSpec{7, 1100}, SequenceSpec{90, 200}}) {
+    Spec spec;
+    spec.q_heads = 8;
+    spec.kv_heads = 2;
+    spec.k.layout = Layout::BSHD;
+    spec.mask = causal();
+    spec.sequences = {own};
+    Scenario alone(spec);
+    spec.ragged = true;
+    spec.sequences = {{70, 70}, own, {1, 2100}};
+    Scenario crowded(spec);
+    fill_with_waves(alone);
+    fill_with_waves(crowded);
+    for (const Engine& engine : engines()) {
+      alone.run(engine, {2});
+      crowded.run(engine, {3});
+      EXPECT_TRUE(results(alone) == results(crowded, 1)) << engine.name();
+    }
+  }
+}
+
+TEST(SameBits, WhateverTheAddressingOrThePitch) {
+  Spec spec;
+  spec.q_heads = 2;
+  spec.sequences = {{3, 1300}};
+  spec.mask = sliding(900);
+  spec.v = {DType::f16, Layout::BHDS};
+  spec.page_size = 24;
+  spec.spare_slots = 2048 - 1300;
+  Scenario linear(spec);
+  fill_with_waves(linear);
+  spec.spare_slots = 5;
+  for (const CacheKind kind : {CacheKind::linear, CacheKind::ring, CacheKind::page_table}) {
+    spec.cache = kind;
+    Scenario other(spec);
+    fill_with_waves(other);
+    for (const Engine& engine : engines()) {
+      linear.run(engine);
+      other.run(engine);
+      EXPECT_TRUE(results(linear) == results(other)) << engine.name();
+    }
+  }
+}
+
+TEST(SameBits, WhateverAHiddenKeyHolds) {
+  const double infinity = -reference::minus_infinity;
+  for (const Format& format : {Format{}, Format{DType::f16, Layout::BHDS}, Format{DType::q8_0}, Format{DType::i8}}) {
+    Spec spec;
+    spec.q_heads = 3;
+    spec.sequences = {{9, 150}};
+    spec.k = spec.v = format;
+    spec.dense = DenseSpec{};
+    Scenario scenario(spec);
+    // Only the last query sees every seventh key.
+    const auto secret = [](int64_t key) { return key % 7 == 3; };
+    scenario.set_dense([&](const Place& row, int64_t key) { return secret(key) && row.token < 8 ? -infinity : 0; });
+    for (const Engine& engine : engines()) {
+      std::vector<std::vector<Values>> outcomes;
+      for (const double filler : {0.0, std::nan(""), infinity, 1e30}) {
+        const Fill fill = [&](const Place& key, int64_t d) { return secret(key.token) ? filler : wave(key, d); };
+        scenario.set_k(fill);
+        scenario.set_v(fill);
+        scenario.run(engine);
+        outcomes.emplace_back();
+        for_each_place({1, 3, 8, 0}, [&](const Place& row) { outcomes.back().push_back(scenario.output(row)); });
+        EXPECT_TRUE(outcomes.back() == outcomes.front()) << engine.name() << ", filler " << filler;
+      }
+    }
+  }
+}
+
+// Later rows can change the kernel and the splits, and so the rounding, but no more than that.
+TEST(SameBits, LaterRowsChangeOnlyRounding) {
+  for (const Engine& engine : engines()) {
+    Values first;
+    for (int64_t q_len = 1; q_len <= 33; ++q_len) {
+      Spec spec;
+      spec.sequences = {{q_len, 100 + q_len}};
+      spec.mask = causal();
+      Scenario scenario(spec);
+      fill_with_waves(scenario);
+      scenario.run(engine);
+      if (q_len == 1) first = scenario.output({0, 0, 0});
+      reference::Error error;
+      error.add(scenario.output({0, 0, 0}), first);
+      const bool one_method = engine.kernel == "Flash" || engine.kernel == "Decode";
+      EXPECT_LE(error.relative(), one_method ? 0 : 2e-5) << engine.name() << ", q_len " << q_len;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace support

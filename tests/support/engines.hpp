@@ -1,0 +1,29 @@
+// Every kernel on every ISA that this CPU can run, each compiled once for all formats.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fovea/plan/job.hpp"
+
+namespace support {
+
+struct Engine {
+  std::string kernel;  // Auto, Flash, Decode, Gemm or Gqa
+  std::string isa;
+  fovea::detail::Backend backend;
+
+  std::string name() const { return kernel + " on " + isa; }
+  bool uses_eigen() const { return kernel == "Gemm" || kernel == "Gqa"; }
+};
+
+// The dispatch units that run here, and the plain-loop twin of the AVX-512 tile shapes.
+const std::vector<const fovea::detail::KernelTable*>& isa_tables();
+
+const std::vector<Engine>& engines();
+const Engine& native_engine(const std::string& kernel);
+
+const fovea::detail::KernelTable& twin_kernels();
+std::vector<Engine> eigen_engines();
+
+}  // namespace support

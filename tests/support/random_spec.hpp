@@ -1,0 +1,13 @@
+// Seeded random calls that combine every feature, with sizes around the edges of tiles.
+#pragma once
+
+#include "support/scenario.hpp"
+
+namespace support {
+
+Scenario random_scenario(unsigned seed);
+
+// How many seeds a sweep should try: `full`, scaled by FOVEA_SWEEP_PERCENT in the environment.
+unsigned sweep_size(unsigned full);
+
+}  // namespace support

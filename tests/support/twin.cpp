@@ -1,0 +1,21 @@
+// The AVX-512 kernels on plain loops of 16 lanes, so that any CPU can test their shapes.
+#include "fovea/kernels/compiled.hpp"
+#include "fovea/simd/native.hpp"
+#include "support/engines.hpp"
+
+namespace support {
+namespace {
+
+struct Twin : fovea::detail::Portable<16> {
+  static constexpr int flash_vectors = 3;
+  static constexpr int flash_columns = 8;
+};
+
+}  // namespace
+
+const fovea::detail::KernelTable& twin_kernels() {
+  static constexpr auto table = fovea::detail::Compiled<Twin>::table("avx512-twin");
+  return table;
+}
+
+}  // namespace support

@@ -1,0 +1,103 @@
+// Seeded random calls, on every kernel and ISA, against the f64 reference.
+#include <gtest/gtest.h>
+
+#include <iostream>
+
+#include "support/random_spec.hpp"
+
+namespace support {
+namespace {
+
+void expect_right_everywhere(Scenario& scenario, int workers) {
+  const auto expected = scenario.expected();
+  for (const Engine& engine : engines()) {
+    scenario.run(engine, {workers});
+    ASSERT_EQ(mismatch(scenario, expected), "") << engine.name();
+  }
+}
+
+TEST(Sweep, CoversEveryKernel) {
+  for (const Engine& engine : engines()) std::cout << "runs: " << engine.name() << '\n';
+  EXPECT_GE(engines().size(), 7U);
+}
+
+class RandomCalls : public testing::TestWithParam<unsigned> {};
+
+TEST_P(RandomCalls, MatchTheReference) {
+  for (unsigned i = 0; i < sweep_size(250) && !HasFailure(); ++i) {
+    const unsigned seed = GetParam() * 100000 + i;
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    Scenario scenario = random_scenario(seed);
+    expect_right_everywhere(scenario, static_cast<int>(1 + seed % 3));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Sweep, RandomCalls, testing::Range(0U, 4U));
+
+TEST(Sweep, EveryLayoutPairAndFloatType) {
+  const auto layouts = {Layout::BSHD, Layout::BHSD, Layout::BHDS};
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    for (const Layout k : layouts) {
+      for (const Layout v : layouts) {
+        Spec spec;
+        spec.q_heads = 4;
+        spec.kv_heads = 2;
+        spec.sequences = {{13, 150}};
+        spec.mask = causal();
+        spec.k = {dtype, k};
+        spec.v = {dtype, v};
+        Scenario scenario(spec);
+        expect_right_everywhere(scenario, 2);
+      }
+    }
+  }
+}
+
+TEST(Sweep, SmallestAndLargestHeadDims) {
+  for (const auto& [key_dim, value_dim] : {std::pair{1, 1}, {1, 1024}, {1024, 1}, {1023, 1024}, {576, 512}}) {
+    for (const Layout layout : {Layout::BSHD, Layout::BHDS}) {
+      Spec spec;
+      spec.q_heads = 3;
+      spec.key_dim = key_dim;
+      spec.value_dim = value_dim;
+      spec.sequences = {{2, 530}};
+      spec.k.layout = spec.v.layout = layout;
+      Scenario scenario(spec);
+      expect_right_everywhere(scenario, 2);
+    }
+  }
+}
+
+TEST(Sweep, PrefillOfManyRowBlocks) {
+  Spec spec;
+  spec.q_heads = 4;
+  spec.kv_heads = 2;
+  spec.key_dim = spec.value_dim = 16;
+  spec.sequences = {{450, 600}};
+  for (const MaskSpec& mask : {causal(), sliding(200)}) {
+    spec.mask = mask;
+    Scenario scenario(spec);
+    expect_right_everywhere(scenario, 3);
+  }
+}
+
+TEST(Sweep, PrecisionHoldsOverVeryLongRows) {
+  Spec spec;
+  spec.key_dim = spec.value_dim = 16;
+  spec.sequences = {{2, 131072}};
+  Scenario scenario(spec);
+  expect_right_everywhere(scenario, 2);
+}
+
+TEST(Sweep, RingFarIntoASequence) {
+  Spec spec;
+  spec.q_heads = 2;
+  spec.sequences = {{3, int64_t{1} << 40}};
+  spec.cache = CacheKind::ring;
+  spec.mask = {700, 0, 0, 0, 4};
+  Scenario scenario(spec);
+  expect_right_everywhere(scenario, 2);
+}
+
+}  // namespace
+}  // namespace support
