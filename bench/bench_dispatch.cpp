@@ -9,7 +9,8 @@ namespace {
 void run() {
   std::vector<Kernel> kernels{auto_kernel()};
   Table::Row header{"", "native"};
-  for (const auto* unit = fovea::detail::dispatch_units; unit->kernels != nullptr && unit->cpu_runs_it(); ++unit) {
+  for (const auto* unit = fovea::detail::dispatch_units;
+       unit->kernels != nullptr && unit->cpu_runs_it(); ++unit) {
     kernels.push_back({unit->kernels->name, unit->kernels->automatic});
     header.emplace_back(unit->kernels->name);
   }
@@ -17,9 +18,12 @@ void run() {
 
   const Machine machine;
   std::vector<std::pair<std::string, std::vector<Measurement>>> lines;
-  for (const Workload& shape : chosen_workloads({"prefill-2k", "prefill-512", "verify-5", "decode-1k", "decode-8k"})) {
+  for (const Workload& shape :
+       chosen_workloads({"prefill-2k", "prefill-512", "verify-5", "decode-1k", "decode-8k"})) {
     for (const fovea::DType dtype : chosen_types("f16")) {
-      auto& cells = lines.emplace_back(shape.name + " " + fovea::name(dtype), std::vector<Measurement>{}).second;
+      auto& cells =
+          lines.emplace_back(shape.name + " " + fovea::name(dtype), std::vector<Measurement>{})
+              .second;
       for (const Kernel& kernel : kernels) {
         cells.emplace_back(Case{shape, dtype, fovea::Layout::BHSD, fovea::Layout::BHSD, kernel});
       }

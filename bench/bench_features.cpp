@@ -39,7 +39,8 @@ Section addressing() {
         if (fovea::detail::is_block(dtype) && layout == Layout::BHDS) continue;
         Case c{shape, dtype, layout == Layout::BHDS ? Layout::BHSD : layout, layout};
         const Measurement linear(c);
-        const std::string label = format("%s %s V:%s, ", shape.name.c_str(), fovea::name(dtype), fovea::name(layout));
+        const std::string label =
+            format("%s %s V:%s, ", shape.name.c_str(), fovea::name(dtype), fovea::name(layout));
         c.storage = Storage::ring;
         rows.push_back({label + "ring", linear, Measurement(c)});
         c.storage = Storage::paged;
@@ -55,7 +56,8 @@ Section masks() {
   for (const Workload& shape : chosen_or({"window-4k", "prefill-512", "decode-8k"})) {
     Case dense{shape};
     dense.dense_fill = -fovea::detail::infinity;
-    rows.push_back({shape.name + " as a dense mask with its map", Measurement(Case{shape}), Measurement(dense)});
+    rows.push_back({shape.name + " as a dense mask with its map", Measurement(Case{shape}),
+                    Measurement(dense)});
   }
   return rows;
 }
@@ -69,15 +71,20 @@ Section cliffs() {
     faint.dense_fill = fill;
     rows.push_back({format("mask of %g, against -1", fill), mild, Measurement(faint)});
   }
-  const auto group = [](int heads) { return Measurement(Case{{format("group-%d", heads), heads, 1, 128, 1, 32768}}); };
+  const auto group = [](int heads) {
+    return Measurement(Case{{format("group-%d", heads), heads, 1, 128, 1, 32768}});
+  };
   rows.push_back({"group of 16, against 32", group(32), group(16)});
   rows.push_back({"group of 20, against 32", group(32), group(20)});
   const auto pitch = [](int capacity, int q_len) {
-    const Workload shape{format("pitch-%d-%d", capacity, q_len), 32, 8, 128, q_len, 4000, true, 0, capacity};
+    const Workload shape{
+        format("pitch-%d-%d", capacity, q_len), 32, 8, 128, q_len, 4000, true, 0, capacity};
     return Measurement({shape, DType::f16, Layout::BHSD, Layout::BHDS});
   };
-  rows.push_back({"transposed V of pitch 4096, against 4128: decode", pitch(4128, 1), pitch(4096, 1)});
-  rows.push_back({"transposed V of pitch 4096, against 4128: chunk", pitch(4128, 64), pitch(4096, 64)});
+  rows.push_back(
+      {"transposed V of pitch 4096, against 4128: decode", pitch(4128, 1), pitch(4096, 1)});
+  rows.push_back(
+      {"transposed V of pitch 4096, against 4128: chunk", pitch(4128, 64), pitch(4096, 64)});
   return rows;
 }
 
@@ -88,7 +95,8 @@ Section scaling() {
     Workload batched = shape;
     batched.name += "/batch:10";
     batched.batch = 10;
-    rows.push_back({shape.name + ", 10x the keys", plain, Measurement(Case{resized(shape, shape.q_len, 10 * shape.kv_len)})});
+    rows.push_back({shape.name + ", 10x the keys", plain,
+                    Measurement(Case{resized(shape, shape.q_len, 10 * shape.kv_len)})});
     rows.push_back({shape.name + ", 10x the batch", plain, Measurement(Case{batched})});
   }
   return rows;
@@ -97,7 +105,9 @@ Section scaling() {
 void print(const std::string& name, const Section& rows, const Machine& machine) {
   Table table(name + ": ms (share of the limit)", {"", "plain", "this", "ratio", "scratch ratio"});
   for (const Comparison& row : rows) {
-    const auto scratch = [](const Measurement& m) { return static_cast<double>(m.scratch_per_worker()); };
+    const auto scratch = [](const Measurement& m) {
+      return static_cast<double>(m.scratch_per_worker());
+    };
     table.add({row.label, row.plain.summary(machine), row.varied.summary(machine),
                format("%.2fx", row.varied.seconds() / row.plain.seconds()),
                format("%.2fx", scratch(row.varied) / scratch(row.plain))});
@@ -117,9 +127,11 @@ std::vector<Choice> choices() {
       for (const int64_t q_len : {1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64, 512, 2048}) {
         if (q_len > kv_len || (!full_run() && (kv_len > 2048 || q_len > 64))) continue;
         const auto forced = [&](const Kernel& kernel) {
-          return Measurement({resized(model, q_len, kv_len), chosen_types("f16")[0], Layout::BHSD, Layout::BHSD, kernel});
+          return Measurement({resized(model, q_len, kv_len), chosen_types("f16")[0], Layout::BHSD,
+                              Layout::BHSD, kernel});
         };
-        rows.push_back({resized(model, q_len, kv_len).name, forced(auto_kernel()), forced(flash_kernel()), forced(decode_kernel())});
+        rows.push_back({resized(model, q_len, kv_len).name, forced(auto_kernel()),
+                        forced(flash_kernel()), forced(decode_kernel())});
       }
     }
   }
@@ -127,10 +139,13 @@ std::vector<Choice> choices() {
 }
 
 void print(const std::vector<Choice>& rows, const Machine& machine) {
-  Table table("auto: ms (share of the limit), at q_len x kv_len", {"", "Auto", "Flash", "Decode", "Auto / best"});
+  Table table("auto: ms (share of the limit), at q_len x kv_len",
+              {"", "Auto", "Flash", "Decode", "Auto / best"});
   for (const Choice& row : rows) {
-    table.add({row.label, row.automatic.summary(machine), row.flash.summary(machine), row.decode.summary(machine),
-               format("%.2fx", row.automatic.seconds() / std::min(row.flash.seconds(), row.decode.seconds()))});
+    table.add({row.label, row.automatic.summary(machine), row.flash.summary(machine),
+               row.decode.summary(machine),
+               format("%.2fx", row.automatic.seconds() /
+                                   std::min(row.flash.seconds(), row.decode.seconds()))});
   }
   table.print();
 }
@@ -163,6 +178,7 @@ void run() {
 }  // namespace bench
 
 int main(int argc, char** argv) {
-  bench::initialize(argc, argv, "Times rings, pages, dense masks, awkward inputs and Auto's choice.");
+  bench::initialize(argc, argv,
+                    "Times rings, pages, dense masks, awkward inputs and Auto's choice.");
   bench::run();
 }

@@ -16,7 +16,8 @@ struct Line {
   std::vector<Measurement> kernels;
 };
 
-std::vector<Line> measure_kernels(const std::vector<Workload>& shapes, const std::vector<Kernel>& kernels) {
+std::vector<Line> measure_kernels(const std::vector<Workload>& shapes,
+                                  const std::vector<Kernel>& kernels) {
   std::vector<Line> lines;
   for (const Workload& shape : shapes) {
     for (const DType dtype : chosen_types(full_run() ? "f32,f16" : "f32")) {
@@ -24,7 +25,8 @@ std::vector<Line> measure_kernels(const std::vector<Workload>& shapes, const std
         if (fovea::detail::is_block(dtype) && v == Layout::BHDS) continue;
         Line& line = lines.emplace_back();
         line.label = format("%s %s V:%s", shape.name.c_str(), fovea::name(dtype), fovea::name(v));
-        for (const Kernel& kernel : kernels) line.kernels.emplace_back(Case{shape, dtype, Layout::BHSD, v, kernel});
+        for (const Kernel& kernel : kernels)
+          line.kernels.emplace_back(Case{shape, dtype, Layout::BHSD, v, kernel});
       }
     }
   }
@@ -37,7 +39,8 @@ std::vector<Line> measure_skipping() {
     for (const DType dtype : chosen_types("f32,f16")) {
       Case all{shape, dtype};
       all.visit_hidden = true;
-      lines.push_back({shape.name + " " + fovea::name(dtype), {Measurement({shape, dtype}), Measurement(all)}});
+      lines.push_back(
+          {shape.name + " " + fovea::name(dtype), {Measurement({shape, dtype}), Measurement(all)}});
     }
   }
   return lines;
@@ -45,8 +48,10 @@ std::vector<Line> measure_skipping() {
 
 void run() {
   const Machine machine;
-  const std::vector<Kernel> kernels{auto_kernel(), flash_kernel(), decode_kernel(), gemm_kernel(), gqa_kernel()};
-  const std::vector<Line> lines = measure_kernels(chosen_workloads({"prefill-512", "verify-5", "decode-8k"}), kernels);
+  const std::vector<Kernel> kernels{auto_kernel(), flash_kernel(), decode_kernel(), gemm_kernel(),
+                                    gqa_kernel()};
+  const std::vector<Line> lines =
+      measure_kernels(chosen_workloads({"prefill-512", "verify-5", "decode-8k"}), kernels);
   const std::vector<Line> skipping = measure_skipping();
   const Workload large = chosen_or({"prefill-2k"}).front();
   const Measurement gemm({large, DType::f32, Layout::BHSD, Layout::BHSD, gemm_kernel()});
@@ -73,7 +78,8 @@ void run() {
   times.print();
   scratch.print();
 
-  Table skips("Skipping hidden blocks: ms (share of the limit)", {"", "skipping", "every block", "gain"});
+  Table skips("Skipping hidden blocks: ms (share of the limit)",
+              {"", "skipping", "every block", "gain"});
   for (const Line& line : skipping) {
     skips.add({line.label, line.kernels[0].summary(machine), line.kernels[1].summary(machine),
                format("%.2fx", line.kernels[1].seconds() / line.kernels[0].seconds())});
@@ -81,10 +87,12 @@ void run() {
   skips.print();
 
   const double eigen_rate = eigen_flops / eigen.seconds();
-  Table gemms("The GEMM kernels on f32 " + large.name + ", counting visible pairs", {"", "GFLOP/s", "of Eigen's"});
-  for (const auto& [name, rate] : std::map<std::string, double>{{"Eigen, 2048 cubed", eigen_rate},
-                                                                {"Gemm", large.flops() / gemm.seconds()},
-                                                                {"Gqa", large.flops() / gqa.seconds()}}) {
+  Table gemms("The GEMM kernels on f32 " + large.name + ", counting visible pairs",
+              {"", "GFLOP/s", "of Eigen's"});
+  for (const auto& [name, rate] :
+       std::map<std::string, double>{{"Eigen, 2048 cubed", eigen_rate},
+                                     {"Gemm", large.flops() / gemm.seconds()},
+                                     {"Gqa", large.flops() / gqa.seconds()}}) {
     gemms.add({name, format("%.0f", rate / 1e9), format("%.2f", rate / eigen_rate)});
   }
   gemms.print();
@@ -94,6 +102,7 @@ void run() {
 }  // namespace bench
 
 int main(int argc, char** argv) {
-  bench::initialize(argc, argv, "Compares the kernels, and skipping against computing every block.");
+  bench::initialize(argc, argv,
+                    "Compares the kernels, and skipping against computing every block.");
   bench::run();
 }

@@ -65,7 +65,8 @@ void print_grid(const std::string& title, const std::vector<Line>& lines, const 
     Table::Row row(keys.size(), "-");
     row[0] = line.shape.name + " " + fovea::name(line.dtype);
     for (const Cell& cell : line.cells) {
-      row[1 + 3 * static_cast<std::size_t>(cell.k) + static_cast<std::size_t>(cell.v)] = text(line, cell);
+      row[1 + 3 * static_cast<std::size_t>(cell.k) + static_cast<std::size_t>(cell.v)] =
+          text(line, cell);
     }
     table.add(row);
   }
@@ -73,13 +74,16 @@ void print_grid(const std::string& title, const std::vector<Line>& lines, const 
 }
 
 void print_formats(const std::vector<Line>& lines, const Machine& machine) {
-  Table table("Each format in its best layout. Error is relative L2 against f64 on the unrounded cache",
-              {"", "K/V", "attention ms", "append ms", "share", "bytes/token", "error"});
+  Table table(
+      "Each format in its best layout. Error is relative L2 against f64 on the unrounded cache",
+      {"", "K/V", "attention ms", "append ms", "share", "bytes/token", "error"});
   for (const Line& line : lines) {
     const Cell& best = line.winner();
-    table.add({line.shape.name + " " + fovea::name(line.dtype), best.pair(), milliseconds(best.attention.seconds()),
-               milliseconds(best.append.seconds()), best.attention.share(machine),
-               format("%.0f", bytes_per_token(line.shape, line.dtype)), format("%.1e", line.error)});
+    table.add({line.shape.name + " " + fovea::name(line.dtype), best.pair(),
+               milliseconds(best.attention.seconds()), milliseconds(best.append.seconds()),
+               best.attention.share(machine),
+               format("%.0f", bytes_per_token(line.shape, line.dtype)),
+               format("%.1e", line.error)});
   }
   table.print();
 }
@@ -88,9 +92,11 @@ void run() {
   const Machine machine;
   std::vector<Line> lines;
   for (const Workload& shape : chosen_workloads({"prefill-512", "decode-1k", "decode-8k"})) {
-    for (const DType dtype : chosen_types(full_run() ? "f32,f16,bf16,i8,q8_0,q4_0" : "f32,f16,q8_0")) {
+    for (const DType dtype :
+         chosen_types(full_run() ? "f32,f16,bf16,i8,q8_0,q4_0" : "f32,f16,q8_0")) {
       if (fovea::detail::is_block(dtype) && shape.head_dim % 32 != 0) {
-        std::printf("%s is left out: it needs a head dim that is a multiple of 32\n", fovea::name(dtype));
+        std::printf("%s is left out: it needs a head dim that is a multiple of 32\n",
+                    fovea::name(dtype));
       } else {
         lines.push_back(measure(shape, dtype));
       }
@@ -99,14 +105,19 @@ void run() {
   run_timings();
 
   machine.print();
-  print_grid("Attention, ms", lines, [](const Line&, const Cell& c) { return milliseconds(c.attention.seconds()); });
-  print_grid("Attention, share of the limit", lines, [&](const Line&, const Cell& c) { return c.attention.share(machine); });
-  print_grid("Append of the same tokens, ms", lines, [](const Line&, const Cell& c) { return milliseconds(c.append.seconds()); });
+  print_grid("Attention, ms", lines,
+             [](const Line&, const Cell& c) { return milliseconds(c.attention.seconds()); });
+  print_grid("Attention, share of the limit", lines,
+             [&](const Line&, const Cell& c) { return c.attention.share(machine); });
+  print_grid("Append of the same tokens, ms", lines,
+             [](const Line&, const Cell& c) { return milliseconds(c.append.seconds()); });
   print_formats(lines, machine);
   print_grid("Which layout? Attention plus append, relative to the [best], which is in ms", lines,
              [](const Line& line, const Cell& c) {
                if (&c == &line.winner()) return "[" + milliseconds(c.seconds()) + "]";
-               return std::isnan(c.seconds()) ? "-" : format("%.2fx", c.seconds() / line.winner().seconds());
+               return std::isnan(c.seconds())
+                          ? "-"
+                          : format("%.2fx", c.seconds() / line.winner().seconds());
              });
 }
 

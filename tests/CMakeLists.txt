@@ -1,6 +1,62 @@
-add_library(fovea_test_support STATIC support/buffer.cpp support/eigen_engines.cpp support/engines.cpp
-            support/random_spec.cpp support/scenario.cpp support/twin.cpp)
 fovea_require(GTest libgtest-dev googletest gtest)
-target_link_libraries(fovea_test_support PUBLIC fovea_reference fovea_native fovea::dispatch GTest::gtest_main)
-add_executable(fovea_tests sweep_test.cpp same_bits_test.cpp)
-target_link_libraries(fovea_tests PRIVATE fovea_test_support)
+include(GoogleTest)
+include(CheckCXXSymbolExists)
+
+# The sweeps reach the kernels through the units of fovea::dispatch, so each ISA is compiled once,
+# with its own flags, for every format.
+add_executable(fovea_tests
+  append_test.cpp c_api_test.cpp errors_test.cpp formats_test.cpp isa_test.cpp layouts_test.cpp
+  masks_test.cpp non_finite_test.cpp plan_test.cpp results_test.cpp same_bits_test.cpp
+  skipping_test.cpp sweep_test.cpp
+  support/buffer.cpp support/eigen_engines.cpp support/engines.cpp support/known_answers.cpp
+  support/random_spec.cpp support/scenario.cpp support/twin.cpp)
+target_link_libraries(fovea_tests PRIVATE fovea_reference fovea_native fovea::dispatch GTest::gtest_main Threads::Threads)
+
+# The tests themselves gain little from the optimiser, and compile in half the time without it.
+file(GLOB test_files *_test.cpp)
+list(FILTER test_files EXCLUDE REGEX typed_api)
+set_source_files_properties(${test_files} PROPERTIES COMPILE_OPTIONS -O0)
+
+fovea_list_units()
+foreach(unit IN LISTS FOVEA_UNITS)
+  add_library(probe_${unit} OBJECT support/probe.cpp)
+  target_compile_definitions(probe_${unit} PRIVATE FOVEA_TEST_PROBE=probe_${unit})
+  target_compile_options(probe_${unit} PRIVATE ${FOVEA_FLAGS_${unit}})
+  target_link_libraries(probe_${unit} PRIVATE fovea_reference)
+  target_link_libraries(fovea_tests PRIVATE probe_${unit})
+endforeach()
+
+add_executable(fovea_typed_tests typed_api_test.cpp)
+target_link_libraries(fovea_typed_tests PRIVATE fovea_native GTest::gtest_main)
+
+# Apple's linker cannot wrap a symbol.
+if(NOT APPLE)
+  target_compile_definitions(fovea_tests PRIVATE FOVEA_TEST_WRAPS_MALLOC)
+  target_link_options(fovea_tests PRIVATE LINKER:--wrap=malloc LINKER:--wrap=_Znwm)
+  if(FOVEA_WITH_SLEEF AND FOVEA_SLEEF_LIBRARY)
+    string(JOIN " " CMAKE_REQUIRED_FLAGS ${FOVEA_ARCH_FLAGS})
+    check_cxx_symbol_exists(__AVX2__ cstddef FOVEA_TARGET_HAS_AVX2)
+    check_cxx_symbol_exists(__AVX512F__ cstddef FOVEA_TARGET_HAS_AVX512)
+    set(lanes $<IF:$<BOOL:${FOVEA_TARGET_HAS_AVX512}>,16,$<IF:$<BOOL:${FOVEA_TARGET_HAS_AVX2}>,8,4>>)
+    target_compile_definitions(fovea_typed_tests PRIVATE FOVEA_TEST_SLEEF_FUNCTION=Sleef_expf${lanes}_u10)
+    target_link_options(fovea_typed_tests PRIVATE LINKER:--wrap=Sleef_expf${lanes}_u10)
+  endif()
+endif()
+
+gtest_discover_tests(fovea_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+gtest_discover_tests(fovea_typed_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+# Each misuse must fail to compile, with a message that says what to do.
+function(expect_compile_error name message)
+  add_test(NAME CompileErrors.${name}
+           COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -D${name} ${ARGN}
+                   "-I$<JOIN:$<FILTER:$<TARGET_PROPERTY:fovea::fovea,INTERFACE_INCLUDE_DIRECTORIES>,EXCLUDE,^/usr/include$>,;-I>"
+                   ${CMAKE_CURRENT_SOURCE_DIR}/misuse.cpp
+           COMMAND_EXPAND_LISTS)
+  set_tests_properties(CompileErrors.${name} PROPERTIES PASS_REGULAR_EXPRESSION "error[^\n]*${message}")
+endfunction()
+
+expect_compile_error(FAST_MATH "add -fno-finite-math-only" -ffast-math)
+expect_compile_error(OPENMP_IS_OFF "compile with -fopenmp")
+expect_compile_error(GEMM_WITHOUT_EIGEN "need #include <fovea/eigen.hpp>")
+expect_compile_error(FOREIGN_ELEMENT_TYPE "A view holds float")

@@ -21,7 +21,8 @@ std::vector<Values> results(const Scenario& scenario, int64_t sequence = -1) {
 
 template <class Check>
 void for_each_random_call(unsigned first_seed, const Check& check) {
-  for (unsigned seed = first_seed; seed < first_seed + sweep_size(100) && !testing::Test::HasFailure(); ++seed) {
+  for (unsigned seed = first_seed;
+       seed < first_seed + sweep_size(100) && !testing::Test::HasFailure(); ++seed) {
     Scenario scenario = random_scenario(seed);
     for (const Engine& engine : engines()) {
       SCOPED_TRACE(engine.name() + ", seed " + std::to_string(seed));
@@ -59,7 +60,8 @@ void fill_with_waves(Scenario& scenario) {
 }
 
 TEST(SameBits, WhateverTheNeighboursInTheBatch) {
-  for (const SequenceSpec& own : {SequenceSpec{1, 1500}, SequenceSpec{7, 1100}, SequenceSpec{90, 200}}) {
+  for (const SequenceSpec& own :
+       {SequenceSpec{1, 1500}, SequenceSpec{7, 1100}, SequenceSpec{90, 200}}) {
     Spec spec;
     spec.q_heads = 8;
     spec.kv_heads = 2;
@@ -105,7 +107,8 @@ TEST(SameBits, WhateverTheAddressingOrThePitch) {
 
 TEST(SameBits, WhateverAHiddenKeyHolds) {
   const double infinity = -reference::minus_infinity;
-  for (const Format& format : {Format{}, Format{DType::f16, Layout::BHDS}, Format{DType::q8_0}, Format{DType::i8}}) {
+  for (const Format& format :
+       {Format{}, Format{DType::f16, Layout::BHDS}, Format{DType::q8_0}, Format{DType::i8}}) {
     Spec spec;
     spec.q_heads = 3;
     spec.sequences = {{9, 150}};
@@ -114,16 +117,21 @@ TEST(SameBits, WhateverAHiddenKeyHolds) {
     Scenario scenario(spec);
     // Only the last query sees every seventh key.
     const auto secret = [](int64_t key) { return key % 7 == 3; };
-    scenario.set_dense([&](const Place& row, int64_t key) { return secret(key) && row.token < 8 ? -infinity : 0; });
+    scenario.set_dense([&](const Place& row, int64_t key) {
+      return secret(key) && row.token < 8 ? -infinity : 0;
+    });
     for (const Engine& engine : engines()) {
       std::vector<std::vector<Values>> outcomes;
       for (const double filler : {0.0, std::nan(""), infinity, 1e30}) {
-        const Fill fill = [&](const Place& key, int64_t d) { return secret(key.token) ? filler : wave(key, d); };
+        const Fill fill = [&](const Place& key, int64_t d) {
+          return secret(key.token) ? filler : wave(key, d);
+        };
         scenario.set_k(fill);
         scenario.set_v(fill);
         scenario.run(engine);
         outcomes.emplace_back();
-        for_each_place({1, 3, 8, 0}, [&](const Place& row) { outcomes.back().push_back(scenario.output(row)); });
+        for_each_place({1, 3, 8, 0},
+                       [&](const Place& row) { outcomes.back().push_back(scenario.output(row)); });
         EXPECT_TRUE(outcomes.back() == outcomes.front()) << engine.name() << ", filler " << filler;
       }
     }

@@ -54,7 +54,8 @@ TEST(Sweep, EveryLayoutPairAndFloatType) {
 }
 
 TEST(Sweep, SmallestAndLargestHeadDims) {
-  for (const auto& [key_dim, value_dim] : {std::pair{1, 1}, {1, 1024}, {1024, 1}, {1023, 1024}, {576, 512}}) {
+  for (const auto& [key_dim, value_dim] :
+       {std::pair{1, 1}, {1, 1024}, {1024, 1}, {1023, 1024}, {576, 512}}) {
     for (const Layout layout : {Layout::BSHD, Layout::BHDS}) {
       Spec spec;
       spec.q_heads = 3;

@@ -62,15 +62,17 @@ class Call {
   Cache next_cache() const {
     const int64_t copy = ++rotation % copies_;
     fovea::Addressing addressing;
-    if (c_.storage == Storage::ring) addressing = fovea::Addressing::ring(w_.window > 0 ? w_.window : w_.kv_len);
-    if (c_.storage == Storage::paged) addressing = fovea::Addressing::paged(pages_, static_cast<int64_t>(pages_.size()));
+    if (c_.storage == Storage::ring)
+      addressing = fovea::Addressing::ring(w_.window > 0 ? w_.window : w_.kv_len);
+    if (c_.storage == Storage::paged)
+      addressing = fovea::Addressing::paged(pages_, static_cast<int64_t>(pages_.size()));
     return {tensor(c_.k, 2 * copy), tensor(c_.v, 2 * copy + 1), addressing};
   }
 
   fovea::Plan plan(const Cache& cache) const {
     return fovea::detail::make_plan(c_.kernel.backend, tokens(pool_of_inputs, w_.q_heads), cache,
-                                    tokens(pool_of_outputs, w_.q_heads), options_, executor().workers(),
-                                    fovea::Phases::two);
+                                    tokens(pool_of_outputs, w_.q_heads), options_,
+                                    executor().workers(), fovea::Phases::two);
   }
 
   // What fovea::attention does, the allocation of its workspace included.
@@ -91,7 +93,9 @@ class Call {
     const AnyView q = tokens(pool_of_inputs, w_.q_heads);
     const AnyView out = tokens(pool_of_outputs, w_.q_heads);
     std::mt19937 random(7);
-    const auto below = [&](int64_t n) { return std::uniform_int_distribution<int64_t>(0, n - 1)(random); };
+    const auto below = [&](int64_t n) {
+      return std::uniform_int_distribution<int64_t>(0, n - 1)(random);
+    };
     // Grouped by KV head, so that each is decoded once.
     std::map<int64_t, std::vector<Place>> rows;
     const int64_t batch = below(w_.batch);
@@ -106,13 +110,16 @@ class Call {
         const Place slot = locate({batch, kv_head, j});
         keys.push_back({reference::read_row(cache.k, slot), reference::read_row(cache.v, slot)});
       }
-      for (const Place& row : places) error.add(reference::read_row(out, row), expected(q, row, keys));
+      for (const Place& row : places)
+        error.add(reference::read_row(out, row), expected(q, row, keys));
     }
     return error.relative();
   }
 
  private:
-  int64_t cache_batch() const { return pages_.empty() ? w_.batch : static_cast<int64_t>(pages_.size()); }
+  int64_t cache_batch() const {
+    return pages_.empty() ? w_.batch : static_cast<int64_t>(pages_.size());
+  }
   int64_t cache_slots() const { return pages_.empty() ? w_.slots() : page_size; }
   int64_t cache_rows() const { return cache_batch() * w_.kv_heads * cache_slots(); }
   int64_t elements() const { return cache_rows() * w_.head_dim; }
@@ -122,12 +129,14 @@ class Call {
       return reference::in_layout(layout, cache_batch(), w_.kv_heads, cache_slots(), features);
     };
     const int64_t bytes = bytes_of(c_.dtype, elements());
-    const AnyView codes =
-        fovea::view(pool_of(c_.dtype, 2 * copies_ * bytes) + index * bytes, c_.dtype, layout, extents(w_.head_dim));
+    const AnyView codes = fovea::view(pool_of(c_.dtype, 2 * copies_ * bytes) + index * bytes,
+                                      c_.dtype, layout, extents(w_.head_dim));
     if (c_.dtype != DType::i8) return {codes, {}};
     const int64_t all = 2 * copies_ * cache_rows();
-    return {codes, fovea::view(pool_of_scales(all) + index * cache_rows(), DType::f32, layout, extents(1)),
-            fovea::view(pool_of_zero_points(all) + index * cache_rows(), DType::i8, layout, extents(1))};
+    return {codes,
+            fovea::view(pool_of_scales(all) + index * cache_rows(), DType::f32, layout, extents(1)),
+            fovea::view(pool_of_zero_points(all) + index * cache_rows(), DType::i8, layout,
+                        extents(1))};
   }
 
   AnyView tokens(float* (*pool)(int64_t), int64_t heads, int64_t count = 0) const {
@@ -137,7 +146,8 @@ class Call {
 
   Place locate(const Place& key) const {
     if (pages_.empty()) return {key.batch, key.head, (key.token + shift_) % w_.slots()};
-    return {pages_[static_cast<std::size_t>(key.token / page_size)], key.head, key.token % page_size};
+    return {pages_[static_cast<std::size_t>(key.token / page_size)], key.head,
+            key.token % page_size};
   }
 
   float bias(int64_t query, int64_t key) const {
@@ -145,7 +155,8 @@ class Call {
     return visible ? 0 : c_.dense_fill.value_or(-fovea::detail::infinity);
   }
 
-  reference::Values expected(const AnyView& q, const Place& row, const std::vector<reference::Key>& keys) const {
+  reference::Values expected(const AnyView& q, const Place& row,
+                             const std::vector<reference::Key>& keys) const {
     std::vector<const reference::Key*> seen;
     reference::Values biases;
     for (int64_t j = 0; j < w_.kv_len; ++j) {
@@ -153,11 +164,14 @@ class Call {
       seen.push_back(&keys[static_cast<std::size_t>(j)]);
       biases.push_back(bias(row.token, j));
     }
-    return reference::attend(reference::read_row(q, row), seen, biases, w_.head_dim, {1 / std::sqrt(w_.head_dim), 0, {}}).out;
+    return reference::attend(reference::read_row(q, row), seen, biases, w_.head_dim,
+                             {1 / std::sqrt(w_.head_dim), 0, {}})
+        .out;
   }
 
   void make_dense_mask() {
-    for (int64_t i = 0; i < w_.q_len * w_.kv_len; ++i) dense_.push_back(bias(i / w_.kv_len, i % w_.kv_len));
+    for (int64_t i = 0; i < w_.q_len * w_.kv_len; ++i)
+      dense_.push_back(bias(i / w_.kv_len, i % w_.kv_len));
     options_.dense_mask = fovea::view<fovea::BHSD>(dense_.data(), {1, 1, w_.q_len, w_.kv_len});
     require(block_map_.build(options_.dense_mask));
     options_.block_map = &block_map_;
@@ -175,8 +189,8 @@ class Call {
 
 std::string Case::name() const {
   constexpr const char* storages[] = {"", "/ring", "/paged"};
-  return shape.name + format("/%s/K:%s/V:%s/", fovea::name(dtype), fovea::name(k), fovea::name(v)) + kernel.name +
-         storages[static_cast<int>(storage)] + (visit_hidden ? "/no-skip" : "") +
+  return shape.name + format("/%s/K:%s/V:%s/", fovea::name(dtype), fovea::name(k), fovea::name(v)) +
+         kernel.name + storages[static_cast<int>(storage)] + (visit_hidden ? "/no-skip" : "") +
          (dense_fill ? format("/dense:%g", *dense_fill) : "");
 }
 
@@ -184,8 +198,10 @@ std::vector<DType> chosen_types(const std::string& fallback) {
   const auto all = {DType::f32, DType::f16, DType::bf16, DType::i8, DType::q8_0, DType::q4_0};
   std::vector<DType> types;
   for (const std::string& name : split_at_commas(FLAGS_types.empty() ? fallback : FLAGS_types)) {
-    const auto* type = std::find_if(all.begin(), all.end(), [&](DType t) { return name == fovea::name(t); });
-    if (type == all.end()) fail("--types has '" + name + "'; expected f32, f16, bf16, i8, q8_0 or q4_0");
+    const auto* type =
+        std::find_if(all.begin(), all.end(), [&](DType t) { return name == fovea::name(t); });
+    if (type == all.end())
+      fail("--types has '" + name + "'; expected f32, f16, bf16, i8, q8_0 or q4_0");
     types.push_back(*type);
   }
   return types;
@@ -214,7 +230,9 @@ Measurement::Measurement(const Case& description)
     : call_(std::make_shared<Call>(description)),
       timing_(description.name(), [call = call_] { call->attend(call->next_cache()); }) {
   static int checked = 0;
-  std::cerr << (checked++ == 0 ? "checking each case against the reference ." : checked % 8 == 0 ? "." : "");
+  std::cerr << (checked++ == 0     ? "checking each case against the reference ."
+                : checked % 8 == 0 ? "."
+                                   : "");
   const Cache cache = call_->next_cache();
   call_->attend(cache);
   const double error = call_->error_against(cache);
@@ -223,7 +241,8 @@ Measurement::Measurement(const Case& description)
 
 std::string Measurement::share(const Machine& machine) const {
   const Case& c = call_->description();
-  const double bytes = static_cast<double>(c.shape.batch * call_->keys_read()) * bytes_per_token(c.shape, c.dtype);
+  const double bytes =
+      static_cast<double>(c.shape.batch * call_->keys_read()) * bytes_per_token(c.shape, c.dtype);
   return machine.share(c.shape.flops(), bytes, seconds());
 }
 
@@ -243,7 +262,8 @@ Timing Measurement::time_planning() const {
 }
 
 std::size_t Measurement::scratch_per_worker() const {
-  return call_->plan(call_->next_cache()).workspace_size() / static_cast<std::size_t>(executor().workers());
+  return call_->plan(call_->next_cache()).workspace_size() /
+         static_cast<std::size_t>(executor().workers());
 }
 
 }  // namespace bench

@@ -29,7 +29,8 @@ Kernel gqa_kernel();
 // Multiplies square matrices with Eigen's own operator, on all the threads. Returns the FLOPs.
 double plain_eigen_gemm();
 
-fovea::Status append_both(const Cache& cache, const fovea::AnyView& k, const fovea::AnyView& v, std::int64_t position);
+fovea::Status append_both(const Cache& cache, const fovea::AnyView& k, const fovea::AnyView& v,
+                          std::int64_t position);
 fovea::Status append_one(const Scaled& target, const fovea::AnyView& source);
 
 inline void require(const fovea::Status& status) {

@@ -30,7 +30,8 @@ constexpr int64_t peak_steps = 1 << 21;
 template <int N>
 void keep(const Vectors<N>& sums) {
   FOVEA_UNROLL
-  for (int i = 0; i < N; ++i) benchmark::DoNotOptimize(fovea::detail::first_lane<Isa>(Isa::opaque(sums[i])));
+  for (int i = 0; i < N; ++i)
+    benchmark::DoNotOptimize(fovea::detail::first_lane<Isa>(Isa::opaque(sums[i])));
 }
 
 void run_fmas() {
@@ -41,7 +42,8 @@ void run_fmas() {
     FOVEA_UNROLL
     for (int i = 0; i < chains; ++i) {
       // Each FMA overwrites the operand that the instruction set lets it, so no copy is timed.
-      sums[i] = Isa::opaque(chains == 12 ? Isa::fma(sums[i], factor, term) : Isa::fma(factor, term, sums[i]));
+      sums[i] = Isa::opaque(chains == 12 ? Isa::fma(sums[i], factor, term)
+                                         : Isa::fma(factor, term, sums[i]));
     }
   }
   keep(sums);
@@ -59,7 +61,8 @@ void read_memory(const char* data, int64_t bytes, int streams, int ahead) {
       if (ahead != 0) __builtin_prefetch(line + ahead);
       FOVEA_UNROLL
       for (int v = 0; v < per_line; ++v) {
-        sums[v] = Isa::max(sums[v], Isa::load(reinterpret_cast<const float*>(line) + v * Isa::lanes));
+        sums[v] =
+            Isa::max(sums[v], Isa::load(reinterpret_cast<const float*>(line) + v * Isa::lanes));
       }
     }
   }
@@ -84,7 +87,8 @@ Machine::Machine() : peak_("machine/fma", [] { executor().run([](int) { run_fmas
       reads_.emplace_back(format("machine/read/streams:%d/prefetch:%d", streams, ahead), [=] {
         const char* data = pool_of(fovea::DType::f32, size);
         const int64_t part = rotation_bytes / executor().workers() / 4096 * 4096;
-        executor().run([&](int worker) { read_memory(data + worker * part, part, streams, ahead); });
+        executor().run(
+            [&](int worker) { read_memory(data + worker * part, part, streams, ahead); });
       });
     }
   }
@@ -107,8 +111,9 @@ std::string Machine::share(double flops, double bytes, double seconds) const {
 }
 
 void Machine::print() const {
-  std::printf("\n%s, %s, %d threads: FMA peak %.0f GFLOP/s, memory reads %.1f GB/s\n", cpu_name().c_str(), Isa::name,
-              executor().workers(), flops_per_second() / 1e9, bytes_per_second() / 1e9);
+  std::printf("\n%s, %s, %d threads: FMA peak %.0f GFLOP/s, memory reads %.1f GB/s\n",
+              cpu_name().c_str(), Isa::name, executor().workers(), flops_per_second() / 1e9,
+              bytes_per_second() / 1e9);
   std::printf("share = floor / time. FAILED marks a share above 1.05: a failed measurement.\n");
 }
 

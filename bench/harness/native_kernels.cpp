@@ -11,10 +11,13 @@ Kernel decode_kernel() { return {"Decode", BackendOf<fovea::kernel::Decode>::get
 
 const char* native_isa() { return fovea::isa_name(); }
 
-fovea::Status append_both(const Cache& cache, const fovea::AnyView& k, const fovea::AnyView& v, std::int64_t position) {
+fovea::Status append_both(const Cache& cache, const fovea::AnyView& k, const fovea::AnyView& v,
+                          std::int64_t position) {
   return fovea::append(cache, k, v, position);
 }
 
-fovea::Status append_one(const Scaled& target, const fovea::AnyView& source) { return fovea::append(target, source, 0); }
+fovea::Status append_one(const Scaled& target, const fovea::AnyView& source) {
+  return fovea::append(target, source, 0);
+}
 
 }  // namespace bench

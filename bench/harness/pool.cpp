@@ -32,7 +32,8 @@ Bytes random_bytes(Distribution distribution, unsigned seed) {
 }
 
 Bytes pattern_of(DType dtype) {
-  if (dtype == DType::i8) return random_bytes<std::int8_t>(std::uniform_int_distribution(-127, 127), 1);
+  if (dtype == DType::i8)
+    return random_bytes<std::int8_t>(std::uniform_int_distribution(-127, 127), 1);
   const Bytes normal = random_bytes<float>(std::normal_distribution<float>(), 1);
   Bytes pattern(static_cast<std::size_t>(fovea::detail::bytes_of(dtype, 32 * pattern_blocks)));
   const fovea::Dims extents{1, pattern_blocks, 1, 32};
@@ -52,7 +53,8 @@ class Pool {
     memory_.resize(static_cast<std::size_t>(size_ + page));
     data_ = memory_.data() + -reinterpret_cast<std::uintptr_t>(memory_.data()) % page;
     const auto step = static_cast<int64_t>(pattern.size());
-    for (int64_t i = 0; i < size_; i += step) std::copy_n(pattern.data(), std::min(step, size_ - i), data_ + i);
+    for (int64_t i = 0; i < size_; i += step)
+      std::copy_n(pattern.data(), std::min(step, size_ - i), data_ + i);
     return data_;
   }
 
@@ -72,13 +74,17 @@ char* pool_of(DType dtype, int64_t bytes) {
 // Uniform codes have a standard deviation of 73.
 float* pool_of_scales(int64_t count) {
   static Pool pool;
-  const auto pattern = [] { return random_bytes<float>(std::uniform_real_distribution(0.012, 0.015), 2); };
+  const auto pattern = [] {
+    return random_bytes<float>(std::uniform_real_distribution(0.012, 0.015), 2);
+  };
   return reinterpret_cast<float*>(pool.at_least(4 * count, pattern));
 }
 
 std::int8_t* pool_of_zero_points(int64_t count) {
   static Pool pool;
-  const auto pattern = [] { return random_bytes<std::int8_t>(std::uniform_int_distribution(-9, 9), 3); };
+  const auto pattern = [] {
+    return random_bytes<std::int8_t>(std::uniform_int_distribution(-9, 9), 3);
+  };
   return reinterpret_cast<std::int8_t*>(pool.at_least(count, pattern));
 }
 

@@ -12,7 +12,8 @@
 #include <thread>
 #include <vector>
 
-DEFINE_int32(threads, static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 4U)), "Worker threads");
+DEFINE_int32(threads, static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 4U)),
+             "Worker threads");
 DEFINE_int32(rounds, 5, "Times that each case is measured, in a random order. The best one counts");
 
 namespace bench {
@@ -51,7 +52,8 @@ void initialize(int argc, char** argv, const char* purpose) {
   arguments.insert(arguments.begin() + 1, interleave.data());
   int count = static_cast<int>(arguments.size());
   char** rest = arguments.data();
-  benchmark::Initialize(&count, rest, [] { gflags::ShowUsageWithFlagsRestrict("bench", "bench/"); });
+  benchmark::Initialize(&count, rest,
+                        [] { gflags::ShowUsageWithFlagsRestrict("bench", "bench/"); });
   gflags::ParseCommandLineFlags(&count, &rest, true);
   if (count > 1) fail(std::string("unexpected argument '") + rest[1] + "'; see --help");
   if (FLAGS_threads < 1 || FLAGS_rounds < 1) fail("--threads and --rounds must be 1 or more");

@@ -21,18 +21,21 @@ std::string format(const char* pattern, ...) {
 std::string milliseconds(double seconds) {
   if (std::isnan(seconds)) return "-";
   const double value = seconds * 1e3;
-  return format("%.*f", std::clamp(2 - static_cast<int>(std::floor(std::log10(value))), 0, 4), value);
+  return format("%.*f", std::clamp(2 - static_cast<int>(std::floor(std::log10(value))), 0, 4),
+                value);
 }
 
 void Table::print() const {
   std::vector<std::size_t> widths(rows_[0].size());
   for (const Row& row : rows_) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths.at(i) = std::max(widths.at(i), row[i].size());
+    for (std::size_t i = 0; i < row.size(); ++i)
+      widths.at(i) = std::max(widths.at(i), row[i].size());
   }
   std::cout << '\n' << title_ << "\n\n";
   for (const Row& row : rows_) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      std::cout << (i == 0 ? std::left : std::right) << std::setw(static_cast<int>(widths[i] + 2)) << row[i];
+      std::cout << (i == 0 ? std::left : std::right) << std::setw(static_cast<int>(widths[i] + 2))
+                << row[i];
     }
     std::cout << '\n';
   }

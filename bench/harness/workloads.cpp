@@ -47,9 +47,11 @@ const std::vector<Workload>& all_workloads() {
 }
 
 bool has_own_geometry() {
-  const auto flags = {"q_heads", "kv_heads", "head_dim", "q_len", "kv_len", "capacity", "window", "causal"};
-  return std::any_of(flags.begin(), flags.end(),
-                     [](const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; });
+  const auto flags = {"q_heads", "kv_heads", "head_dim", "q_len",
+                      "kv_len",  "capacity", "window",   "causal"};
+  return std::any_of(flags.begin(), flags.end(), [](const char* flag) {
+    return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default;
+  });
 }
 
 Workload own_geometry() {
@@ -60,7 +62,8 @@ Workload own_geometry() {
     fail("heads, head dim and lengths must be 1 or more, and --window and --capacity 0 or more");
   }
   const auto elements = [&](int64_t heads, int64_t tokens) {
-    return static_cast<double>(heads) * static_cast<double>(tokens) * static_cast<double>(w.head_dim);
+    return static_cast<double>(heads) * static_cast<double>(tokens) *
+           static_cast<double>(w.head_dim);
   };
   if (std::max(elements(w.q_heads, w.q_len), elements(w.kv_heads, w.slots())) > 0x1p30) {
     fail("a tensor of this geometry has over 2^30 elements");
@@ -71,9 +74,13 @@ Workload own_geometry() {
 
 }  // namespace
 
-int64_t Workload::first_key(int64_t i) const { return window > 0 ? std::max<int64_t>(end_key(i) - window, 0) : 0; }
+int64_t Workload::first_key(int64_t i) const {
+  return window > 0 ? std::max<int64_t>(end_key(i) - window, 0) : 0;
+}
 
-int64_t Workload::end_key(int64_t i) const { return causal ? std::max<int64_t>(kv_len - q_len + i + 1, 0) : kv_len; }
+int64_t Workload::end_key(int64_t i) const {
+  return causal ? std::max<int64_t>(kv_len - q_len + i + 1, 0) : kv_len;
+}
 
 double Workload::flops() const {
   int64_t pairs = 0;
@@ -100,7 +107,8 @@ std::vector<Workload> chosen_or(const std::vector<std::string>& rows) {
 }
 
 std::vector<Workload> chosen_workloads(const std::vector<std::string>& quick) {
-  return FLAGS_full && FLAGS_rows.empty() && !has_own_geometry() ? all_workloads() : chosen_or(quick);
+  return FLAGS_full && FLAGS_rows.empty() && !has_own_geometry() ? all_workloads()
+                                                                 : chosen_or(quick);
 }
 
 bool full_run() { return FLAGS_full; }

@@ -81,15 +81,16 @@ typedef struct fovea_destination {
  * all have returned. With a null `workspace`, the call allocates its own. */
 typedef struct fovea_executor {
   int workers;
-  void (*run)(void* context, int workers, void (*work)(const void* job, int worker), const void* job);
+  void (*run)(void* context, int workers, void (*work)(const void* job, int worker),
+              const void* job);
   void* context;
   void* workspace;
   size_t workspace_size;
 } fovea_executor;
 
 /* A view with packed strides. */
-fovea_view fovea_packed_view(const void* data, int dtype, int layout, int64_t extent0, int64_t extent1,
-                             int64_t extent2, int64_t extent3);
+fovea_view fovea_packed_view(const void* data, int dtype, int layout, int64_t extent0,
+                             int64_t extent1, int64_t extent2, int64_t extent3);
 
 /* `executor` may be null, to run on the calling thread. */
 fovea_status fovea_attention(const fovea_tensor* q, const fovea_cache* cache, const fovea_view* out,
@@ -107,8 +108,9 @@ fovea_status fovea_block_map_build(struct fovea_block_map** map, const fovea_vie
 void fovea_block_map_free(struct fovea_block_map* map);
 
 /* Serves every kernel. 0 if the shape is invalid. */
-size_t fovea_max_workspace_size(int64_t q_heads, int64_t kv_heads, int64_t key_dim, int64_t value_dim,
-                                int64_t max_q_len, int64_t max_kv_len, int workers);
+size_t fovea_max_workspace_size(int64_t q_heads, int64_t kv_heads, int64_t key_dim,
+                                int64_t value_dim, int64_t max_q_len, int64_t max_kv_len,
+                                int workers);
 
 const char* fovea_isa_name(void);
 fovea_status fovea_cap_isa(const char* name);

@@ -18,20 +18,30 @@ T load(const void* data, int64_t byte) {
   return value;
 }
 
+double half_at(const void* data, int64_t byte) {
+  static const Values table = [] {
+    Values all;
+    for (int bits = 0; bits < 65536; ++bits)
+      all.push_back(decode_f16(static_cast<std::uint16_t>(bits)));
+    return all;
+  }();
+  return table[load<std::uint16_t>(data, byte)];
+}
+
 double read_scalar(const fovea::AnyView& view, int64_t i) {
   const void* data = view.data();
   switch (view.dtype()) {
     case DType::f32: return load<float>(data, 4 * i);
-    case DType::f16: return decode_f16(load<std::uint16_t>(data, 2 * i));
+    case DType::f16: return half_at(data, 2 * i);
     case DType::bf16: {
       const std::uint32_t bits = std::uint32_t{load<std::uint16_t>(data, 2 * i)} << 16;
       return load<float>(&bits, 0);
     }
     case DType::q8_0:
-      return decode_f16(load<std::uint16_t>(data, i / 32 * 34)) * load<std::int8_t>(data, i / 32 * 34 + 2 + i % 32);
+      return half_at(data, i / 32 * 34) * load<std::int8_t>(data, i / 32 * 34 + 2 + i % 32);
     case DType::q4_0: {
       const int byte = load<std::uint8_t>(data, i / 32 * 18 + 2 + i % 16);
-      return decode_f16(load<std::uint16_t>(data, i / 32 * 18)) * ((i % 32 < 16 ? byte % 16 : byte / 16) - 8);
+      return half_at(data, i / 32 * 18) * ((i % 32 < 16 ? byte % 16 : byte / 16) - 8);
     }
     default: return load<std::int8_t>(data, i);
   }
@@ -55,7 +65,8 @@ int64_t offset_of(const fovea::AnyView& view, const Place& place, int64_t featur
 double decode_f16(std::uint16_t bits) {
   const int exponent = bits / 1024 % 32;
   const int fraction = bits % 1024;
-  double size = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
+  double size =
+      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
   if (exponent == 31) size = fraction == 0 ? -minus_infinity : std::nan("");
   return bits >= 0x8000 ? -size : size;
 }
@@ -77,13 +88,15 @@ Values read_row(const Scaled& tensor, const Place& place) {
   return row;
 }
 
-Row attend(const Values& query, const std::vector<const Key*>& keys, const Values& biases, int64_t value_dim,
-           const Formula& formula) {
-  Row row{Values(static_cast<std::size_t>(value_dim)), formula.sink.value_or(minus_infinity), Values(keys.size())};
+Row attend(const Values& query, const std::vector<const Key*>& keys, const Values& biases,
+           int64_t value_dim, const Formula& formula) {
+  Row row{Values(static_cast<std::size_t>(value_dim)), formula.sink.value_or(minus_infinity),
+          Values(keys.size())};
   if (keys.empty()) return row;
   double top = row.lse;
   for (std::size_t j = 0; j < keys.size(); ++j) {
-    double x = formula.scale * std::inner_product(query.begin(), query.end(), keys[j]->k.begin(), 0.0);
+    double x =
+        formula.scale * std::inner_product(query.begin(), query.end(), keys[j]->k.begin(), 0.0);
     if (formula.softcap != 0) x = formula.softcap * std::tanh(x / formula.softcap);
     row.weights[j] = x + biases[j];
     top = std::max(top, row.weights[j]);

@@ -22,7 +22,8 @@ struct Place {
 };
 
 // Extents or strides in the order that `layout` spells.
-fovea::Dims in_layout(fovea::Layout layout, int64_t batch, int64_t head, int64_t token, int64_t feature);
+fovea::Dims in_layout(fovea::Layout layout, int64_t batch, int64_t head, int64_t token,
+                      int64_t feature);
 
 // In scalars, from the view's first.
 int64_t offset_of(const fovea::AnyView& view, const Place& place, int64_t feature);
@@ -31,7 +32,9 @@ double decode_f16(std::uint16_t bits);
 
 // The stored values of one token and head.
 Values read_row(const Scaled& tensor, const Place& place);
-inline Values read_row(const fovea::AnyView& view, const Place& place) { return read_row(Scaled{view, {}}, place); }
+inline Values read_row(const fovea::AnyView& view, const Place& place) {
+  return read_row(Scaled{view, {}}, place);
+}
 
 struct Key {
   Values k, v;
@@ -50,8 +53,8 @@ struct Row {
 };
 
 // `keys` are the ones that the query sees.
-Row attend(const Values& query, const std::vector<const Key*>& keys, const Values& biases, int64_t value_dim,
-           const Formula& formula);
+Row attend(const Values& query, const std::vector<const Key*>& keys, const Values& biases,
+           int64_t value_dim, const Formula& formula);
 
 // Relative L2 error over many rows. A NaN on one side only makes it infinite.
 class Error {

@@ -40,15 +40,16 @@ Buffer::Buffer(const Format& format, const Extents& extents) {
   if (format.dtype != DType::i8) return;
   const Extents per_token{extents.batch, extents.head, extents.token, 1};
   sides_.emplace_back().allocate({DType::f32, Layout::BSHD, format.spacing}, per_token);
-  if (format.zero_points) sides_.emplace_back().allocate({DType::i8, format.layout, format.spacing}, per_token);
+  if (format.zero_points)
+    sides_.emplace_back().allocate({DType::i8, format.layout, format.spacing}, per_token);
 }
 
 void Buffer::allocate(const Format& format, const Extents& extents) {
   format_ = format;
   extents_ = extents;
   given_ = true;
-  const fovea::Dims dims =
-      reference::in_layout(format.layout, extents.batch, extents.head, extents.token, extents.feature);
+  const fovea::Dims dims = reference::in_layout(format.layout, extents.batch, extents.head,
+                                                extents.token, extents.feature);
   const int64_t unit = is_block(format.dtype) ? 32 : 1;
   const int64_t slack = format.spacing == Spacing::packed ? 0 : unit;
   std::array<int64_t, 4> strides{};
@@ -63,22 +64,26 @@ void Buffer::allocate(const Format& format, const Extents& extents) {
   }
   strides_ = strides;
   start_ = empty ? 0 : bytes_for(format.dtype, slack);
-  memory_.assign(static_cast<std::size_t>(empty ? 0 : start_ + bytes_for(format.dtype, last + 1)), 0xff);
+  memory_.assign(static_cast<std::size_t>(empty ? 0 : start_ + bytes_for(format.dtype, last + 1)),
+                 0xff);
 }
 
 AnyView Buffer::view() const {
   if (!given_) return {};
   return {const_cast<unsigned char*>(memory_.data()) + start_, format_.dtype, format_.layout,
-          reference::in_layout(format_.layout, extents_.batch, extents_.head, extents_.token, extents_.feature),
+          reference::in_layout(format_.layout, extents_.batch, extents_.head, extents_.token,
+                               extents_.feature),
           strides_};
 }
 
 Scaled Buffer::scaled() const {
-  return {view(), sides_.empty() ? AnyView{} : sides_[0].view(), sides_.size() < 2 ? AnyView{} : sides_[1].view()};
+  return {view(), sides_.empty() ? AnyView{} : sides_[0].view(),
+          sides_.size() < 2 ? AnyView{} : sides_[1].view()};
 }
 
 unsigned char* Buffer::at(const Place& place, int64_t feature) {
-  return memory_.data() + start_ + bytes_for(format_.dtype, reference::offset_of(view(), place, feature));
+  return memory_.data() + start_ +
+         bytes_for(format_.dtype, reference::offset_of(view(), place, feature));
 }
 
 void Buffer::set(const Place& place, const Values& row) {
@@ -88,7 +93,8 @@ void Buffer::set(const Place& place, const Values& row) {
   if (!sides_.empty()) {
     step = static_cast<float>(largest(row.data(), row.data() + row.size()) / 100);
     sides_[0].set(place, {step});
-    if (format_.zero_points) zero_point = static_cast<int>((place.token * 7 + place.head * 3) % 41 - 20);
+    if (format_.zero_points)
+      zero_point = static_cast<int>((place.token * 7 + place.head * 3) % 41 - 20);
     if (format_.zero_points) sides_[1].set(place, {static_cast<double>(zero_point)});
   }
   const int64_t pitch = bytes_for(format_.dtype, strides_[format_.layout == Layout::BHDS ? 2 : 3]);
@@ -116,7 +122,8 @@ void Buffer::set_blocks(const Place& place, const Values& row) {
     put(block, fovea::f16(static_cast<float>(step)));
     for (int i = 0; i < (wide ? 32 : 16); ++i) {
       const int code = code_of(x[i], step);
-      block[2 + i] = static_cast<unsigned char>(wide ? code : code + 8 + 16 * (code_of(x[i + 16], step) + 8));
+      block[2 + i] =
+          static_cast<unsigned char>(wide ? code : code + 8 + 16 * (code_of(x[i + 16], step) + 8));
     }
   }
 }

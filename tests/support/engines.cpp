@@ -31,7 +31,8 @@ const std::vector<Engine>& engines() {
 }
 
 const Engine& native_engine(const std::string& kernel) {
-  return *std::find_if(engines().rbegin(), engines().rend(), [&](const Engine& e) { return e.kernel == kernel; });
+  return *std::find_if(engines().rbegin(), engines().rend(),
+                       [&](const Engine& e) { return e.kernel == kernel; });
 }
 
 }  // namespace support

@@ -16,7 +16,9 @@ class Dice {
     return low + static_cast<int64_t>(random_() % static_cast<std::uint64_t>(high - low + 1));
   }
   bool one_in(int64_t n) { return between(1, n) == 1; }
-  float real(float low, float high) { return low + (high - low) * static_cast<float>(between(0, 1000)) / 1000; }
+  float real(float low, float high) {
+    return low + (high - low) * static_cast<float>(between(0, 1000)) / 1000;
+  }
 
   template <class T>
   T pick(std::initializer_list<T> choices) {
@@ -24,7 +26,9 @@ class Dice {
   }
 
   // An edge, give or take one.
-  int64_t near(std::initializer_list<int64_t> edges) { return std::max<int64_t>(pick(edges) + between(-1, 1), 1); }
+  int64_t near(std::initializer_list<int64_t> edges) {
+    return std::max<int64_t>(pick(edges) + between(-1, 1), 1);
+  }
 
   std::vector<float> per_head(int64_t heads, float low, float high) {
     std::vector<float> values(static_cast<std::size_t>(heads));
@@ -38,7 +42,8 @@ class Dice {
 
 Format random_format(Dice& dice, std::initializer_list<DType> types, bool may_transpose) {
   Format format{dice.pick(types), dice.pick({Layout::BSHD, Layout::BHSD}),
-                dice.pick({Spacing::packed, Spacing::packed, Spacing::padded, Spacing::padded, Spacing::gaps}),
+                dice.pick({Spacing::packed, Spacing::packed, Spacing::padded, Spacing::padded,
+                           Spacing::gaps}),
                 dice.one_in(2)};
   const bool block = format.dtype == DType::q8_0 || format.dtype == DType::q4_0;
   if (may_transpose && !block && dice.one_in(3)) format.layout = Layout::BHDS;
@@ -51,11 +56,13 @@ int64_t random_dim(Dice& dice, const Format& format) {
 }
 
 void choose_tensors(Dice& dice, Spec& spec) {
-  const auto stored = {DType::f32, DType::f32, DType::f16, DType::f16, DType::bf16, DType::q8_0, DType::q4_0, DType::i8};
+  const auto stored = {DType::f32,  DType::f32,  DType::f16,  DType::f16,
+                       DType::bf16, DType::q8_0, DType::q4_0, DType::i8};
   spec.q = random_format(dice, {DType::f32, DType::f32, DType::f16, DType::bf16, DType::i8}, false);
   spec.k = random_format(dice, stored, true);
   spec.v = random_format(dice, stored, true);
-  spec.out = random_format(dice, {DType::f32, DType::f32, DType::f32, DType::f16, DType::bf16}, false);
+  spec.out =
+      random_format(dice, {DType::f32, DType::f32, DType::f32, DType::f16, DType::bf16}, false);
   spec.key_dim = random_dim(dice, spec.k);
   spec.value_dim = random_dim(dice, spec.v);
   spec.kv_heads = dice.pick<int64_t>({1, 1, 2, 3});
@@ -64,21 +71,24 @@ void choose_tensors(Dice& dice, Spec& spec) {
 
 void choose_sequences(Dice& dice, Spec& spec) {
   const bool long_keys = dice.one_in(3);
-  const auto q_len = [&] { return long_keys || dice.one_in(2) ? dice.between(1, 5) : dice.near({8, 16, 24, 48, 70}); };
+  const auto q_len = [&] {
+    return long_keys || dice.one_in(2) ? dice.between(1, 5) : dice.near({8, 16, 24, 48, 70});
+  };
   spec.sequences.resize(static_cast<std::size_t>(dice.pick<int64_t>({1, 1, 2, 3})));
   spec.ragged = dice.one_in(3);
   const int64_t shared_len = q_len();
   for (SequenceSpec& s : spec.sequences) {
     s.q_len = spec.ragged ? q_len() - 1 : shared_len;
-    s.kv_len = long_keys ? dice.near({256, 512, 700, 1024, 1600}) : dice.near({1, 8, 16, 40, 128, 200});
+    s.kv_len = long_keys ? dice.near({256, 512, 700, 1024, 1600, 2300})
+                         : dice.near({1, 8, 16, 40, 128, 200});
     if (dice.one_in(20)) s.kv_len = 0;
     if (dice.one_in(4)) s.q_pos = dice.between(-5, s.kv_len + 5);
   }
 }
 
 void choose_visibility(Dice& dice, Spec& spec) {
-  spec.cache = dice.pick({CacheKind::linear, CacheKind::linear, CacheKind::ring, CacheKind::page_table,
-                          CacheKind::page_lists, CacheKind::slot_positions});
+  spec.cache = dice.pick({CacheKind::linear, CacheKind::linear, CacheKind::ring,
+                          CacheKind::page_table, CacheKind::page_lists, CacheKind::slot_positions});
   spec.spare_slots = dice.pick<int64_t>({0, 1, 19});
   spec.page_size = dice.pick<int64_t>({1, 5, 16, 16, 48, 256});
   MaskSpec& mask = spec.mask;
@@ -91,8 +101,8 @@ void choose_visibility(Dice& dice, Spec& spec) {
   if (dice.one_in(5)) mask.prefix = dice.near({4, 16, 100});
   if (dice.one_in(4)) mask.pinned = dice.near({4, 16, 40});
   if (dice.one_in(3)) {
-    spec.dense = {random_format(dice, {DType::boolean, DType::f32, DType::f16, DType::bf16}, true), dice.one_in(2),
-                  dice.one_in(2), !dice.one_in(4), dice.one_in(2)};
+    spec.dense = {random_format(dice, {DType::boolean, DType::f32, DType::f16, DType::bf16}, true),
+                  dice.one_in(2), dice.one_in(2), !dice.one_in(4), dice.one_in(2)};
   }
 }
 
@@ -130,7 +140,9 @@ Scenario random_scenario(unsigned seed) {
 
 unsigned sweep_size(unsigned full) {
   const char* percent = std::getenv("FOVEA_SWEEP_PERCENT");
-  return percent == nullptr ? full : std::max(1U, full * static_cast<unsigned>(std::strtoul(percent, nullptr, 10)) / 100);
+  return percent == nullptr
+             ? full
+             : std::max(1U, full * static_cast<unsigned>(std::strtoul(percent, nullptr, 10)) / 100);
 }
 
 }  // namespace support

@@ -8,6 +8,8 @@
 #include <random>
 #include <sstream>
 
+#include "fovea/plan/executors.hpp"
+
 namespace support {
 namespace {
 
@@ -67,25 +69,29 @@ Scenario::Scenario(Spec description) : spec(std::move(description)), slots_(spec
   set_k(noise);
   set_v(noise);
   if (!spec.dense) return;
-  dense = Buffer(spec.dense->format, {spec.dense->per_batch ? batch : 1, spec.dense->per_head ? spec.q_heads : 1,
-                                      spec.dense->per_query ? tokens : 1, cache.feature});
+  dense = Buffer(spec.dense->format,
+                 {spec.dense->per_batch ? batch : 1, spec.dense->per_head ? spec.q_heads : 1,
+                  spec.dense->per_query ? tokens : 1, cache.feature});
   set_dense([](const Place&, int64_t) { return 0; });
 }
 
 // Returns the cache's batch and capacity, and as its feature extent the columns of a dense mask.
 Extents Scenario::place_keys() {
   if (spec.cache == CacheKind::ring) return place_in_ring();
-  if (spec.cache == CacheKind::page_table || spec.cache == CacheKind::page_lists) return place_in_pages();
+  if (spec.cache == CacheKind::page_table || spec.cache == CacheKind::page_lists)
+    return place_in_pages();
   const int64_t longest = *std::max_element(kv_lens_.begin(), kv_lens_.end());
   const int64_t capacity = longest + spec.spare_slots;
   const bool unordered = spec.cache == CacheKind::slot_positions;
   for (std::size_t b = 0; b < slots_.size(); ++b) {
-    const std::vector<int32_t> order = unordered ? shuffled(capacity, spec.seed) : std::vector<int32_t>{};
+    const std::vector<int32_t> order =
+        unordered ? shuffled(capacity, spec.seed) : std::vector<int32_t>{};
     for (int64_t slot = 0; slot < capacity; ++slot) {
       const int64_t position = unordered ? order[at(slot)] : slot;
       if (position < kv_lens_[b]) slots_[b][position] = {static_cast<int64_t>(b), slot, slot};
       // An unused slot is marked, or holds a stale position beyond the length.
-      if (unordered) entries.push_back(position >= kv_lens_[b] && slot % 2 == 0 ? -1 : order[at(slot)]);
+      if (unordered)
+        entries.push_back(position >= kv_lens_[b] && slot % 2 == 0 ? -1 : order[at(slot)]);
     }
   }
   return {static_cast<int64_t>(slots_.size()), 0, capacity, unordered ? capacity : longest};
@@ -140,7 +146,9 @@ Place Scenario::in_q(const Place& row) const {
   return spec.ragged ? Place{0, row.head, q_offsets_[at(row.batch)] + row.token} : row;
 }
 
-int64_t Scenario::position_of(const Place& row) const { return q_positions_[at(row.batch)] + row.token; }
+int64_t Scenario::position_of(const Place& row) const {
+  return q_positions_[at(row.batch)] + row.token;
+}
 
 void Scenario::set_q(const Fill& value) {
   Values line(at(spec.key_dim));
@@ -152,13 +160,14 @@ void Scenario::set_q(const Fill& value) {
 
 void Scenario::set_cache(Buffer& buffer, const Fill& value) const {
   Values line(at(buffer.extents().feature));
-  for_each_place({static_cast<int64_t>(slots_.size()), spec.kv_heads, 1, 0}, [&](const Place& place) {
-    for (const auto& [position, slot] : slots_[at(place.batch)]) {
-      int64_t d = 0;
-      for (double& x : line) x = value({place.batch, place.head, position}, d++);
-      buffer.set({slot.page, place.head, slot.slot}, line);
-    }
-  });
+  for_each_place({static_cast<int64_t>(slots_.size()), spec.kv_heads, 1, 0},
+                 [&](const Place& place) {
+                   for (const auto& [position, slot] : slots_[at(place.batch)]) {
+                     int64_t d = 0;
+                     for (double& x : line) x = value({place.batch, place.head, position}, d++);
+                     buffer.set({slot.page, place.head, slot.slot}, line);
+                   }
+                 });
 }
 
 namespace {
@@ -224,8 +233,8 @@ fovea::KVCacheView<Scaled, Scaled> Scenario::cache() const {
 }
 
 fovea::Plan Scenario::plan(const Engine& engine, const RunMode& mode) const {
-  fovea::Plan made =
-      fovea::detail::make_plan(engine.backend, q.scaled(), cache(), out.view(), options(), mode.workers, mode.phases);
+  fovea::Plan made = fovea::detail::make_plan(engine.backend, q.scaled(), cache(), out.view(),
+                                              options(), mode.workers, mode.phases);
   state_of(made).job.problem.visit_hidden |= mode.visit_hidden;
   return made;
 }
@@ -247,7 +256,8 @@ int64_t Scenario::run(const Engine& engine, const RunMode& mode) {
 }
 
 // Nothing if the key is hidden. `key` is its position.
-std::optional<double> Scenario::bias_of(const Place& row, int64_t key, const Values& dense_row) const {
+std::optional<double> Scenario::bias_of(const Place& row, int64_t key,
+                                        const Values& dense_row) const {
   if (!sees(spec.mask, position_of(row), key)) return {};
   double bias = 0;
   if (spec.dense) {
@@ -273,7 +283,8 @@ std::vector<Scenario::Expected> Scenario::expected() const {
         stored.push_back({k.get(place), v.get(place)});
       }
     }
-    const Values dense_row = spec.dense ? dense.get(broadcast(in_q(row), dense.extents())) : Values{};
+    const Values dense_row =
+        spec.dense ? dense.get(broadcast(in_q(row), dense.extents())) : Values{};
     std::vector<const reference::Key*> keys;
     std::vector<int64_t> columns;
     Values biases;
@@ -286,18 +297,29 @@ std::vector<Scenario::Expected> Scenario::expected() const {
       }
       ++key;
     }
-    reference::Formula formula{spec.scale ? *spec.scale : 1 / std::sqrt(spec.key_dim), spec.softcap, {}};
+    reference::Formula formula{
+        spec.scale ? *spec.scale : 1 / std::sqrt(spec.key_dim), spec.softcap, {}};
     if (!spec.sinks.empty()) formula.sink = spec.sinks[at(row.head)];
-    rows.push_back({reference::attend(q.get(in_q(row)), keys, biases, spec.value_dim, formula), columns});
+    rows.push_back(
+        {reference::attend(q.get(in_q(row)), keys, biases, spec.value_dim, formula), columns});
   });
   return rows;
+}
+
+void attend(const Engine& engine, const Scaled& q, const fovea::KVCacheView<Scaled, Scaled>& cache,
+            const AnyView& out, const fovea::Options& options) {
+  fovea::Plan plan =
+      fovea::detail::make_plan(engine.backend, q, cache, out, options, 1, fovea::Phases::two);
+  fovea::Serial serial;
+  EXPECT_STREQ(fovea::detail::execute(state_of(plan), serial).message(), "ok");
 }
 
 std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expected>& expected) {
   std::ostringstream report;
   reference::Error error;
   auto next = expected.begin();
-  // The contract's 1e-5, before the output is rounded: a half adds up to half a unit in its last place.
+  // The contract's 1e-5, before the output is rounded: a half adds up to half a unit in its last
+  // place.
   const DType dtype = scenario.spec.out.dtype;
   const double rounding = dtype == DType::f32 ? 0 : std::ldexp(1, dtype == DType::f16 ? -11 : -8);
   scenario.for_each_row([&](const Place& place) {
@@ -306,15 +328,18 @@ std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expec
     const bool zeros = std::all_of(out.begin(), out.end(), [](double x) { return x == 0; });
     for (std::size_t d = 0; d < out.size() && rounding > 0; ++d) {
       const double slack = rounding * std::max(std::abs(row.out[d]), 0x1p-14);
-      if (std::isfinite(out[d]) && std::isfinite(slack)) out[d] -= std::clamp(out[d] - row.out[d], -slack, slack);
+      if (std::isfinite(out[d]) && std::isfinite(slack))
+        out[d] -= std::clamp(out[d] - row.out[d], -slack, slack);
     }
     error.add(out, row.out);
     const double lse = scenario.output_lse(place);
-    const bool lse_right = lse == row.lse || (std::isnan(lse) && std::isnan(row.lse)) ||
-                           (std::isfinite(row.lse) && std::abs(lse - row.lse) <= 1e-5 * (1 + std::abs(row.lse)));
+    const bool lse_right =
+        lse == row.lse || (std::isnan(lse) && std::isnan(row.lse)) ||
+        (std::isfinite(row.lse) && std::abs(lse - row.lse) <= 1e-5 * (1 + std::abs(row.lse)));
     if ((!lse_right || (next->columns.empty() && !zeros)) && report.tellp() == 0) {
-      report << "sequence " << place.batch << ", head " << place.head << ", query " << place.token << ": lse " << lse
-             << " for " << row.lse << ", out " << out[0] << " for " << row.out[0] << ". ";
+      report << "sequence " << place.batch << ", head " << place.head << ", query " << place.token
+             << ": lse " << lse << " for " << row.lse << ", out " << out[0] << " for " << row.out[0]
+             << ". ";
     }
     ++next;
   });

@@ -110,6 +110,10 @@ class Scenario {
   mutable fovea::BlockMap block_map_;
 };
 
+// For views that a Scenario would not make. Fails the test on an error.
+void attend(const Engine& engine, const Scaled& q, const fovea::KVCacheView<Scaled, Scaled>& cache,
+            const AnyView& out, const fovea::Options& options);
+
 // Empty if the scenario's output and log-sum-exp are right, else what is wrong.
 std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expected>& expected);
 

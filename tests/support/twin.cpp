@@ -1,4 +1,6 @@
 // The AVX-512 kernels on plain loops of 16 lanes, so that any CPU can test their shapes.
+#define FOVEA_PORTABLE_LOOP __attribute__((noinline))
+
 #include "fovea/kernels/compiled.hpp"
 #include "fovea/simd/native.hpp"
 #include "support/engines.hpp"

@@ -17,14 +17,15 @@ struct Write {
 };
 
 template <class Source, class Target>
-Write make_write(const char* what, const Source& from, const OperandNames& names, const Target& to) {
+Write make_write(const char* what, const Source& from, const OperandNames& names,
+                 const Target& to) {
   return {what, lower_operand(from), names, lower_operand(to),
           Implementation::token_writer<FormatOf<Source>, FormatOf<Target>>()};
 }
 
 // Checks all the writes before it does any. Their targets have been checked.
-inline void check_and_write(Status& status, const Write* writes, Index count, const AddressingRule& addressing,
-                            const DestinationRule& destination) {
+inline void check_and_write(Status& status, const Write* writes, Index count,
+                            const AddressingRule& addressing, const DestinationRule& destination) {
   const Axes& tokens = writes[0].from.values.extent;
   for (const Write* w = writes; w != writes + count; ++w) {
     if (!check_source(status, w->what, w->from, w->names, w->to, tokens)) return;
@@ -32,10 +33,12 @@ inline void check_and_write(Status& status, const Write* writes, Index count, co
   if (!Placement(addressing, destination, writes[0].to.values.extent, tokens).check(status)) return;
   for (const Write* w = writes; w != writes + count; ++w) {
     for (const Write* other = writes; other != writes + count; ++other) {
-      if (!check_target_apart(status, w->names, w->to, other->from, addressing, destination)) return;
+      if (!check_target_apart(status, w->names, w->to, other->from, addressing, destination))
+        return;
     }
   }
-  for (const Write* w = writes; w != writes + count; ++w) w->run(w->from, w->to, addressing, destination);
+  for (const Write* w = writes; w != writes + count; ++w)
+    w->run(w->from, w->to, addressing, destination);
 }
 
 }  // namespace FOVEA_ABI
@@ -47,7 +50,8 @@ inline namespace FOVEA_ABI {
 // and type. `where` is the position of the first token, or another Destination.
 // On an error, nothing is written.
 template <class K, class V, class NewK, class NewV>
-Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v, const Destination& where) {
+Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
+              const Destination& where) {
   const detail::Write writes[] = {detail::make_write("the new k", k, detail::key_names, cache.k),
                                   detail::make_write("the new v", v, detail::value_names, cache.v)};
   const detail::AddressingRule& addressing = rule_of(cache.addressing);
@@ -62,8 +66,9 @@ Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v, cons
 template <class Target, class Source>
 Status append(const Target& target, const Source& source, const Destination& where,
               const Addressing& addressing = {}) {
-  const detail::Write write = detail::make_write(
-      "the source", source, {"the target", "the target's scales", "the target's zero points"}, target);
+  const detail::Write write =
+      detail::make_write("the source", source,
+                         {"the target", "the target's scales", "the target's zero points"}, target);
   Status status;
   if (detail::check_operand(status, write.names, write.to, detail::cache_types) &&
       detail::check_addressing(status, rule_of(addressing), write.to.values.extent)) {

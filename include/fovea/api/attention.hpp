@@ -12,9 +12,10 @@ inline namespace FOVEA_ABI {
 
 // Checks a call, for `workers` threads of the caller's own to run. Arguments as in attention().
 template <class Kernel = kernel::Auto, class Q, class K, class V>
-Plan make_plan(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out, const Options& options,
-               int workers = 1, Phases phases = Phases::two) {
-  const detail::Backend backend = detail::BackendOf<Kernel>::template get<detail::FormatOf<K>, detail::FormatOf<V>>();
+Plan make_plan(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
+               const Options& options, int workers = 1, Phases phases = Phases::two) {
+  const detail::Backend backend =
+      detail::BackendOf<Kernel>::template get<detail::FormatOf<K>, detail::FormatOf<V>>();
   return detail::make_plan(backend, q, cache, out, options, workers, phases);
 }
 
@@ -25,24 +26,26 @@ Plan make_plan(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out, c
 //   cache.v   batch B, Hkv heads, capacity, Dv features; any layout
 //   out       batch B, Hq heads, Sq tokens, Dv features; BSHD or BHSD
 template <class Kernel = kernel::Auto, class Q, class K, class V, class Executor = Serial>
-Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out, const Options& options,
-                 Executor&& executor = Serial{}) {
+Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
+                 const Options& options, Executor&& executor = Serial{}) {
   Plan plan = make_plan<Kernel>(q, cache, out, options, static_cast<int>(executor.workers()));
   return detail::execute(state_of(plan), executor);
 }
 
 // The same in the caller's workspace, so that nothing is allocated.
 template <class Kernel = kernel::Auto, class Q, class K, class V, class Executor>
-Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out, const Options& options,
-                 Executor&& executor, const Workspace& workspace) {
-  return make_plan<Kernel>(q, cache, out, options, static_cast<int>(executor.workers())).execute(executor, workspace);
+Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
+                 const Options& options, Executor&& executor, const Workspace& workspace) {
+  return make_plan<Kernel>(q, cache, out, options, static_cast<int>(executor.workers()))
+      .execute(executor, workspace);
 }
 
 // A workspace size that serves every call with these heads and head dims, at most these lengths
 // and at most this many workers, for any batch, layout, type and option. 0 if the shape is invalid.
 template <class Kernel = kernel::Auto>
 std::size_t max_workspace_size(const Shape& shape, int workers) {
-  return detail::max_workspace_size(detail::BackendOf<Kernel>::template get<float, float>(), shape, workers);
+  return detail::max_workspace_size(detail::BackendOf<Kernel>::template get<float, float>(), shape,
+                                    workers);
 }
 
 }  // namespace FOVEA_ABI

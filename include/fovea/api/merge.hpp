@@ -9,7 +9,8 @@ namespace fovea {
 
 // The output of an attention call, and its Options::lse.
 struct Partial {
-  FOVEA_INLINE Partial(const AnyView& out_view, const AnyView& lse_view = {}) : out(out_view), lse(lse_view) {}
+  FOVEA_INLINE Partial(const AnyView& out_view, const AnyView& lse_view = {})
+      : out(out_view), lse(lse_view) {}
 
   AnyView out;
   AnyView lse;
@@ -18,10 +19,11 @@ struct Partial {
 namespace detail {
 inline namespace FOVEA_ABI {
 
-inline bool check_partial(Status& status, const char* out, const char* lse, const PartialTensors& part,
-                          const Axes& extent) {
+inline bool check_partial(Status& status, const char* out, const char* lse,
+                          const PartialTensors& part, const Axes& extent) {
   return check_operand(status, {out, "", ""}, {part.out, {}, {}}, float_types) &&
-         check_extents(status, out, part.out, extent, "a.out") && check_input(status, lse, part.lse, only_f32) &&
+         check_extents(status, out, part.out, extent, "a.out") &&
+         check_input(status, lse, part.lse, only_f32) &&
          check_extents(status, lse, part.lse, with_features(extent, 1), "a.out");
 }
 
@@ -33,15 +35,17 @@ inline bool check_merge(Status& status, const PartialTensors& a, const PartialTe
       return same_view(written, read) ? Footprint{} : footprint(other, read);
     };
     return check_apart(status, footprint(what, written),
-                       {unless_same("a.out", a.out), unless_same("a.lse", a.lse), unless_same("b.out", b.out),
-                        unless_same("b.lse", b.lse)});
+                       {unless_same("a.out", a.out), unless_same("a.lse", a.lse),
+                        unless_same("b.out", b.out), unless_same("b.lse", b.lse)});
   };
-  return check_partial(status, "a.out", "a.lse", a, extent) && check_partial(status, "b.out", "b.lse", b, extent) &&
+  return check_partial(status, "a.out", "a.lse", a, extent) &&
+         check_partial(status, "b.out", "b.lse", b, extent) &&
          check_output(status, "result.out", result.out, float_types, extent, "a.out") &&
-         (!result.lse.given ||
-          check_output(status, "result.lse", result.lse, only_f32, with_features(extent, 1), "a.out")) &&
+         (!result.lse.given || check_output(status, "result.lse", result.lse, only_f32,
+                                            with_features(extent, 1), "a.out")) &&
          apart("result.out", result.out) && apart("result.lse", result.lse) &&
-         check_apart(status, footprint("result.out", result.out), {footprint("result.lse", result.lse)});
+         check_apart(status, footprint("result.out", result.out),
+                     {footprint("result.lse", result.lse)});
 }
 
 }  // namespace FOVEA_ABI

@@ -33,11 +33,11 @@ inline bool check_page_ids(Status& status, const AddressingRule& rule, Index pag
            check_offsets(status, "page offsets", rule.offsets, rule.offsets.size() - 1, size);
   }
   if (rule.table_width < 1) {
-    return refuse(status, StatusCode::bad_shape, "the page table's width is %lld; expected 1 or more",
-                  rule.table_width);
+    return refuse(status, StatusCode::bad_shape,
+                  "the page table's width is %lld; expected 1 or more", rule.table_width);
   }
-  return check_array(status, "the page table", rule.entries,
-                     max(size - size % rule.table_width, 0), "a multiple of its width");
+  return check_array(status, "the page table", rule.entries, max(size - size % rule.table_width, 0),
+                     "a multiple of its width");
 }
 
 inline bool check_addressing(Status& status, const AddressingRule& rule, const Axes& cache) {

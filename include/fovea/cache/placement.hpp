@@ -55,7 +55,8 @@ class Placement {
   SlotMap slots(Index b) const { return {&addressing_, b, cache_.token}; }
   Index start(Index b) const { return to_.kind == Kind::position ? to_.position : to_.entries[b]; }
   Range tokens(Index b) const {
-    return to_.offsets.given() ? Range{to_.offsets[b], to_.offsets[b + 1]} : Range{0, source_.token};
+    return to_.offsets.given() ? Range{to_.offsets[b], to_.offsets[b + 1]}
+                               : Range{0, source_.token};
   }
 
   bool check_slots(Status& status) const {
@@ -126,10 +127,12 @@ class Placement {
 inline bool check_source(Status& status, const char* what, const Operand& source,
                          const OperandNames& names, const Operand& target, const Axes& tokens) {
   const Axes& to = target.values.extent;
-  if (!check_operand(status, {what, "the new scales", "the new zero points"}, source, cache_types)) {
+  if (!check_operand(status, {what, "the new scales", "the new zero points"}, source,
+                     cache_types)) {
     return false;
   }
-  return check_extents(status, what, source.values, {tokens.batch, to.head, tokens.token, to.feature},
+  return check_extents(status, what, source.values,
+                       {tokens.batch, to.head, tokens.token, to.feature},
                        "the cache and the other new tokens") &&
          check_writable(status, names.values, target.values) &&
          (!target.scales.given || check_writable(status, names.scales, target.scales)) &&

@@ -42,7 +42,8 @@ inline bool check_apart(Status& status, const Footprint& output, const Footprint
   if (output.begin == output.end) return true;
   for (Index i = 0; i < count; ++i) {
     const Footprint& other = others[i];
-    if (other.begin == other.end || other.end <= output.begin || output.end <= other.begin) continue;
+    if (other.begin == other.end || other.end <= output.begin || output.end <= other.begin)
+      continue;
     return refuse(status, StatusCode::overlap, "%s overlaps %s; expected separate memory",
                   output.what, other.what);
   }

@@ -143,8 +143,9 @@ inline bool check_extents(Status& status, const char* what, const Tensor& t, con
   const AxisList want = listed(expected);
   for (int axis = 0; axis < 4; ++axis) {
     if (have.at[axis] == want.at[axis]) continue;
-    return refuse(status, StatusCode::bad_shape, "%s has %s extent %lld; expected %lld, to match %s",
-                  what, axis_names[axis], have.at[axis], want.at[axis], source);
+    return refuse(status, StatusCode::bad_shape,
+                  "%s has %s extent %lld; expected %lld, to match %s", what, axis_names[axis],
+                  have.at[axis], want.at[axis], source);
   }
   return true;
 }

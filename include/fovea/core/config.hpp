@@ -80,6 +80,7 @@
 
 // A unit of fovea::dispatch names its own.
 #ifndef FOVEA_ABI
-#define FOVEA_ABI \
-  FOVEA_JOIN(FOVEA_ABI_BASE, FOVEA_ABI_VECTORS, FOVEA_ABI_FMA, FOVEA_ABI_F16, FOVEA_ABI_BF16, FOVEA_ABI_DOT)
+#define FOVEA_ABI                                                                             \
+  FOVEA_JOIN(FOVEA_ABI_BASE, FOVEA_ABI_VECTORS, FOVEA_ABI_FMA, FOVEA_ABI_F16, FOVEA_ABI_BF16, \
+             FOVEA_ABI_DOT)
 #endif

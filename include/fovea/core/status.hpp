@@ -17,10 +17,10 @@ enum class StatusCode : int {
   bad_length,
   bad_position,
   bad_window,
-  bad_index,    // a page id, a slot or an offset
-  bad_option,   // any other option, or a worker count
-  overlap,      // an output overlaps an input
-  read_only,    // an output is a view of const data
+  bad_index,   // a page id, a slot or an offset
+  bad_option,  // any other option, or a worker count
+  overlap,     // an output overlaps an input
+  read_only,   // an output is a view of const data
   ring_too_small,
   workspace_too_small,
   unsupported,  // valid, but not for the kernel that was asked for

@@ -37,7 +37,11 @@ class AnyView {
 
   FOVEA_INLINE AnyView() = default;
   FOVEA_INLINE AnyView(const void* data, DType dtype, Layout layout, Dims extents, Dims strides)
-      : data_(data), extents_(extents), strides_(strides), dtype_(dtype), layout_(layout),
+      : data_(data),
+        extents_(extents),
+        strides_(strides),
+        dtype_(dtype),
+        layout_(layout),
         given_(true) {}
   FOVEA_INLINE AnyView(void* data, DType dtype, Layout layout, Dims extents, Dims strides)
       : AnyView(static_cast<const void*>(data), dtype, layout, extents, strides) {
@@ -74,7 +78,8 @@ class View {
       : data_(data), extents_(extents), strides_(strides) {}
 
   template <class U, std::enable_if_t<std::is_same_v<const U, T>, int> = 0>
-  FOVEA_INLINE View(const View<L, U>& other) : View(other.data(), other.extents(), other.strides()) {}
+  FOVEA_INLINE View(const View<L, U>& other)
+      : View(other.data(), other.extents(), other.strides()) {}
 
   FOVEA_INLINE operator AnyView() const { return {data_, dtype(), layout(), extents_, strides_}; }
 

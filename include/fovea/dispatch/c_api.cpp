@@ -13,7 +13,8 @@ namespace {
 using detail::refuse;
 using Scaled = ScaledView<AnyView>;
 
-static_assert(FOVEA_BOOLEAN == static_cast<int>(DType::boolean) && FOVEA_BHDS == static_cast<int>(Layout::BHDS));
+static_assert(FOVEA_BOOLEAN == static_cast<int>(DType::boolean) &&
+              FOVEA_BHDS == static_cast<int>(Layout::BHDS));
 
 fovea_status to_c(const Status& status) {
   fovea_status result{static_cast<int>(status.code()), {}};
@@ -22,18 +23,20 @@ fovea_status to_c(const Status& status) {
 }
 
 bool check_given(Status& status, const char* what, const void* pointer) {
-  return pointer != nullptr || refuse(status, StatusCode::null_pointer, "%s is null; expected a struct", what);
+  return pointer != nullptr ||
+         refuse(status, StatusCode::null_pointer, "%s is null; expected a struct", what);
 }
 
 bool check_choice(Status& status, const char* what, int value, int last) {
   return (value >= 0 && value <= last) ||
-         refuse(status, StatusCode::bad_option, "%s is %lld; expected 0 to %lld", what, value, last);
+         refuse(status, StatusCode::bad_option, "%s is %lld; expected 0 to %lld", what, value,
+                last);
 }
 
 AnyView to_view(const fovea_view& v) {
   const auto dims = [](const int64_t* x) { return Dims{x[0], x[1], x[2], x[3]}; };
-  return {const_cast<void*>(v.data), static_cast<DType>(v.dtype), static_cast<Layout>(v.layout), dims(v.extents),
-          dims(v.strides)};
+  return {const_cast<void*>(v.data), static_cast<DType>(v.dtype), static_cast<Layout>(v.layout),
+          dims(v.extents), dims(v.strides)};
 }
 
 AnyView to_optional(const fovea_view& v) { return v.data == nullptr ? AnyView{} : to_view(v); }
@@ -65,7 +68,8 @@ KVCacheView<Scaled, Scaled> to_cache(const fovea_cache& c) {
 
 Options to_options(const fovea_options& c, int64_t heads) {
   const auto per_head = [&](const float* x) { return x == nullptr ? Floats{} : Floats{x, heads}; };
-  const Mask masks[] = {Mask::none(), Mask::causal(), Mask::window(c.left, c.right), Mask::chunked(c.chunk)};
+  const Mask masks[] = {Mask::none(), Mask::causal(), Mask::window(c.left, c.right),
+                        Mask::chunked(c.chunk)};
   Options o;
   if (c.has_kv_len) o.kv_len = c.kv_len;
   if (c.has_q_pos) o.q_pos = c.q_pos;
@@ -95,16 +99,19 @@ struct CallbackExecutor {
       for (int worker = 0; worker < c.workers; ++worker) work(worker);
       return;
     }
-    c.run(c.context, c.workers, [](const void* job, int worker) { (*static_cast<const Work*>(job))(worker); }, &work);
+    c.run(
+        c.context, c.workers,
+        [](const void* job, int worker) { (*static_cast<const Work*>(job))(worker); }, &work);
   }
 };
 
 template <class Kernel>
-Status attend(const fovea_tensor& q, const fovea_cache& cache, const fovea_view& out, const fovea_options& c_options,
-              const fovea_executor& c) {
+Status attend(const fovea_tensor& q, const fovea_cache& cache, const fovea_view& out,
+              const fovea_options& c_options, const fovea_executor& c) {
   const Options options = to_options(c_options, detail::lower(to_view(q.values)).extent.head);
   const CallbackExecutor executor{c};
-  if (c.workspace == nullptr) return attention<Kernel>(to_scaled(q), to_cache(cache), to_view(out), options, executor);
+  if (c.workspace == nullptr)
+    return attention<Kernel>(to_scaled(q), to_cache(cache), to_view(out), options, executor);
   return attention<Kernel>(to_scaled(q), to_cache(cache), to_view(out), options, executor,
                            {c.workspace, c.workspace_size});
 }
@@ -114,23 +121,28 @@ Status attend(const fovea_tensor& q, const fovea_cache& cache, const fovea_view&
 
 using namespace fovea;  // NOLINT(google-build-using-namespace)
 
-fovea_view fovea_packed_view(const void* data, int dtype, int layout, int64_t extent0, int64_t extent1,
-                             int64_t extent2, int64_t extent3) {
+fovea_view fovea_packed_view(const void* data, int dtype, int layout, int64_t extent0,
+                             int64_t extent1, int64_t extent2, int64_t extent3) {
   const Dims strides = detail::packed_strides({extent0, extent1, extent2, extent3});
-  return {data, dtype, layout, {extent0, extent1, extent2, extent3}, {strides[0], strides[1], strides[2], strides[3]}};
+  return {data,
+          dtype,
+          layout,
+          {extent0, extent1, extent2, extent3},
+          {strides[0], strides[1], strides[2], strides[3]}};
 }
 
 fovea_status fovea_attention(const fovea_tensor* q, const fovea_cache* cache, const fovea_view* out,
                              const fovea_options* options, const fovea_executor* executor) {
   Status status;
-  if (check_given(status, "q", q) && check_cache(status, cache) && check_given(status, "out", out) &&
-      check_given(status, "options", options) &&
+  if (check_given(status, "q", q) && check_cache(status, cache) &&
+      check_given(status, "out", out) && check_given(status, "options", options) &&
       check_choice(status, "options.mask", options->mask, FOVEA_MASK_CHUNKED) &&
       check_choice(status, "options.kernel", options->kernel, FOVEA_DECODE)) {
-    constexpr decltype(&attend<kernel::Auto>) kernels[] = {attend<kernel::Auto>, attend<kernel::Flash>,
-                                                           attend<kernel::Decode>};
+    constexpr decltype(&attend<kernel::Auto>) kernels[] = {
+        attend<kernel::Auto>, attend<kernel::Flash>, attend<kernel::Decode>};
     const fovea_executor serial{1, nullptr, nullptr, nullptr, 0};
-    status = kernels[options->kernel](*q, *cache, *out, *options, executor != nullptr ? *executor : serial);
+    status = kernels[options->kernel](*q, *cache, *out, *options,
+                                      executor != nullptr ? *executor : serial);
   }
   return to_c(status);
 }
@@ -144,7 +156,8 @@ fovea_status fovea_append(const fovea_cache* cache, const fovea_tensor* k, const
     const Indices offsets = to_indices(where->offsets);
     const Indices slots = to_indices(where->slots);
     Destination destination = where->position;
-    if (positions.given() || offsets.given()) destination = Destination::positions(positions, offsets);
+    if (positions.given() || offsets.given())
+      destination = Destination::positions(positions, offsets);
     if (slots.given()) destination = Destination::slots(slots);
     status = append(to_cache(*cache), to_scaled(*k), to_scaled(*v), destination);
   }
@@ -154,8 +167,8 @@ fovea_status fovea_append(const fovea_cache* cache, const fovea_tensor* k, const
 fovea_status fovea_merge(const fovea_view* out, const fovea_view* lse, const fovea_view* other,
                          const fovea_view* other_lse) {
   Status status;
-  if (check_given(status, "out", out) && check_given(status, "lse", lse) && check_given(status, "other", other) &&
-      check_given(status, "other_lse", other_lse)) {
+  if (check_given(status, "out", out) && check_given(status, "lse", lse) &&
+      check_given(status, "other", other) && check_given(status, "other_lse", other_lse)) {
     const Partial total{to_view(*out), to_view(*lse)};
     status = merge(total, {to_view(*other), to_view(*other_lse)}, total);
   }
@@ -164,7 +177,8 @@ fovea_status fovea_merge(const fovea_view* out, const fovea_view* lse, const fov
 
 fovea_status fovea_block_map_build(fovea_block_map** map, const fovea_view* dense_mask) {
   Status status;
-  if (!check_given(status, "map", map) || !check_given(status, "dense_mask", dense_mask)) return to_c(status);
+  if (!check_given(status, "map", map) || !check_given(status, "dense_mask", dense_mask))
+    return to_c(status);
   if (*map == nullptr) *map = new (std::nothrow) fovea_block_map;
   if (*map != nullptr) return to_c((*map)->build(to_view(*dense_mask)));
   refuse(status, StatusCode::out_of_memory, "could not allocate a block map");
@@ -173,9 +187,11 @@ fovea_status fovea_block_map_build(fovea_block_map** map, const fovea_view* dens
 
 void fovea_block_map_free(fovea_block_map* map) { delete map; }
 
-size_t fovea_max_workspace_size(int64_t q_heads, int64_t kv_heads, int64_t key_dim, int64_t value_dim,
-                                int64_t max_q_len, int64_t max_kv_len, int workers) {
-  return max_workspace_size({q_heads, kv_heads, key_dim, value_dim, max_q_len, max_kv_len}, workers);
+size_t fovea_max_workspace_size(int64_t q_heads, int64_t kv_heads, int64_t key_dim,
+                                int64_t value_dim, int64_t max_q_len, int64_t max_kv_len,
+                                int workers) {
+  return max_workspace_size({q_heads, kv_heads, key_dim, value_dim, max_q_len, max_kv_len},
+                            workers);
 }
 
 const char* fovea_isa_name() { return isa_name(); }

@@ -42,7 +42,8 @@ bool has_avx512() {
 }
 
 bool has_avx512_bf16_vnni() {
-  return has_avx512() && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni");
+  return has_avx512() && __builtin_cpu_supports("avx512bf16") &&
+         __builtin_cpu_supports("avx512vnni");
 }
 
 #elif defined(__aarch64__)
@@ -52,12 +53,14 @@ bool has_dot_fp16_bf16() {
   // Every Apple CPU with bf16 has the other two.
   int present = 0;
   std::size_t size = sizeof present;
-  return sysctlbyname("hw.optional.arm.FEAT_BF16", &present, &size, nullptr, 0) == 0 && present != 0;
+  return sysctlbyname("hw.optional.arm.FEAT_BF16", &present, &size, nullptr, 0) == 0 &&
+         present != 0;
 #elif defined(__linux__)
   // The kernel's numbers for ASIMDHP, ASIMDDP and BF16, which old C libraries do not name.
   constexpr unsigned long fp16_and_dot = 1UL << 10 | 1UL << 20;
   constexpr unsigned long bf16_bit = 1UL << 14;
-  return (getauxval(AT_HWCAP) & fp16_and_dot) == fp16_and_dot && (getauxval(AT_HWCAP2) & bf16_bit) != 0;
+  return (getauxval(AT_HWCAP) & fp16_and_dot) == fp16_and_dot &&
+         (getauxval(AT_HWCAP2) & bf16_bit) != 0;
 #else
   return false;
 #endif
@@ -100,11 +103,13 @@ const KernelTable& chosen_kernels() {
 Status cap_isa(const char* name) {
   Status status;
   const detail::DispatchUnit* cap = detail::dispatch_units;
-  while (cap->kernels != nullptr && (name == nullptr || std::strcmp(name, cap->kernels->name) != 0)) ++cap;
+  while (cap->kernels != nullptr && (name == nullptr || std::strcmp(name, cap->kernels->name) != 0))
+    ++cap;
   if (name == nullptr || cap->kernels != nullptr) {
     detail::chosen = detail::best_up_to(cap);
   } else {
-    detail::refuse(status, StatusCode::bad_option, "the ISA is \"%s\"; expected one from \"%s\" to \"%s\"", name,
+    detail::refuse(status, StatusCode::bad_option,
+                   "the ISA is \"%s\"; expected one from \"%s\" to \"%s\"", name,
                    detail::dispatch_units->kernels->name, cap[-1].kernels->name);
   }
   return status;

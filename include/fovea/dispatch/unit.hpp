@@ -12,6 +12,7 @@
 #define FOVEA_ABI FOVEA_JOIN(unit_, FOVEA_UNIT, , , , )
 #define xsimd FOVEA_JOIN(xsimd_for_fovea_, FOVEA_UNIT, , , , )
 
+#include "fovea/core/config.hpp"
 #include "fovea/kernels/compiled.hpp"
 #include "fovea/simd/native.hpp"
 

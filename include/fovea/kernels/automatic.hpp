@@ -19,7 +19,9 @@ class AutoKernel {
     return {flash.read_k, flash.read_v, decode.score, decode.mix};
   }
 
-  static Index state_rows(const Shape& shape) { return max(Flash::state_rows(shape), Decode::state_rows(shape)); }
+  static Index state_rows(const Shape& shape) {
+    return max(Flash::state_rows(shape), Decode::state_rows(shape));
+  }
 
   static Index scratch_bytes(const Shape& shape) {
     return max(Flash::scratch_bytes(shape), Decode::scratch_bytes(shape));
@@ -39,7 +41,7 @@ class AutoKernel {
   using Decode = DecodeKernel<Isa>;
 
   // Flash pays to convert each tile, and wastes the lanes that it has no rows for.
-  static bool decodes(const Problem& p, const Sequence& s) { return s.q_len * p.group <= 20; }
+  static bool decodes(const Problem& p, const Sequence& s) { return s.q_len * p.group <= 12; }
 };
 
 }  // namespace FOVEA_ABI

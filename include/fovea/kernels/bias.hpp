@@ -30,20 +30,23 @@ void read_dense_bias(const Problem& p, const Sequence& s, Index head, Index toke
     const Vec lowest = Isa::splat(-__FLT_MAX__);  // a finite entry never hides its key
     for (Index i = 0; i < keys.size(); i += Isa::lanes) {
       const Vec entry = Isa::load(bias + i);
-      Isa::store(bias + i, Isa::if_equal(entry, hidden, hidden, Isa::max(lowest, entry * multiplier)));
+      Isa::store(bias + i,
+                 Isa::if_equal(entry, hidden, hidden, Isa::max(lowest, entry * multiplier)));
     }
   }
 }
 
 template <class Isa>
 FOVEA_INLINE VecOf<Isa> lane_numbers() {
-  static constexpr float numbers[max_lanes] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  static constexpr float numbers[max_lanes] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                               8, 9, 10, 11, 12, 13, 14, 15};
   return Isa::load(numbers);
 }
 
 // For keys that are numbered by position.
 template <class Isa>
-void add_rules_in_order(const Sight& sight, Index position, float slope, const Range& keys, float* bias) {
+void add_rules_in_order(const Sight& sight, Index position, float slope, const Range& keys,
+                        float* bias) {
   using Vec = VecOf<Isa>;
   const auto bound = [&](Index key) FOVEA_INLINE_LAMBDA {
     return Isa::splat(static_cast<float>(clamp(key - keys.begin, 0, keys.size())));
@@ -63,8 +66,8 @@ void add_rules_in_order(const Sight& sight, Index position, float slope, const R
 }
 
 // For slots that each have a position.
-inline void add_rules_unordered(const Sight& sight, Index position, float slope, const SlotMap& slots,
-                                const Range& keys, float* bias) {
+inline void add_rules_unordered(const Sight& sight, Index position, float slope,
+                                const SlotMap& slots, const Range& keys, float* bias) {
   for (Index key = keys.begin; key < keys.end; ++key, ++bias) {
     const Index at = slots.position(key);
     if (!sight.sees(at)) {

@@ -35,9 +35,7 @@ struct Compiled {
     return TokenWriter<Isa, Source, Target>::write;
   }
 
-  static constexpr MergeRows row_merger() {
-    return merge_rows<Isa>;
-  }
+  static constexpr MergeRows row_merger() { return merge_rows<Isa>; }
 
   // All of the above, for every format.
   static constexpr KernelTable table(const char* table_name) {

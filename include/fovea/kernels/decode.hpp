@@ -22,22 +22,24 @@ class DecodeKernel {
     const auto mix = [](auto* tag) -> DecodePass {
       return DecodePasses<Isa, std::remove_pointer_t<decltype(tag)>>::mix;
     };
-    return {nullptr, nullptr, with_format<K>(p.k.values.dtype, score), with_format<V>(p.v.values.dtype, mix)};
+    return {nullptr, nullptr, with_format<K>(p.k.values.dtype, score),
+            with_format<V>(p.v.values.dtype, mix)};
   }
 
   static Index state_rows(const Shape& shape) {
-    return min(task_rows, shape.kv_heads * min(rows_per_head(shape), head_rows));
+    return min(task_rows, shape.q_heads * shape.max_q_len);
   }
 
   static Index scratch_bytes(const Shape& shape) { return bytes_for<Buffers>(shape); }
 
   static Blocking blocking(const Job& job, const Sequence& s) {
     const Problem& p = job.problem;
-    const Index rows = min(s.q_len * p.group, head_rows);
+    const Index rows = min(s.q_len * p.group, task_rows);
     const Index most_heads = min(p.shape.kv_heads, task_rows / rows);
     const bool together = Source::is_token_major(p.k.values) || Source::is_token_major(p.v.values);
     Index heads = together ? most_heads : 1;
-    const Splits splits = split_evenly(p, s, most_splits(heads * rows, p.shape.value_dim));
+    const Splits splits =
+        split_evenly(p, s, tile_keys(p), most_splits(heads * rows, p.shape.value_dim));
     // Walking fewer heads together is a little slower, but an idle worker is much slower.
     for (; heads > 1; heads = ceil_div(heads, 2)) {
       const Index tasks = p.sequences * splits.count * ceil_div(p.shape.kv_heads, heads);
@@ -51,17 +53,24 @@ class DecodeKernel {
     DecodeKernel kernel(p, formats, task, state, arena);
     kernel.load_queries();
     state.clear();
-    for_each_tile(p, task, max_tile_keys, [&](Index origin, const Range& keys) {
-      const Cover cover = cover_of(p, task.sequence, task.heads(), task.tokens(task.rows), origin, keys);
-      if (cover.live != 0) kernel.attend_tile(cover, keys);
+    for_each_tile(p, task, tile_keys(p), [&](Index origin, const Range& keys) {
+      if (kernel.select(origin, keys)) kernel.attend_tile();
     });
   }
 
  private:
   using Vec = VecOf<Isa>;
   using Source = DecodeTile<Isa>;
-  static constexpr Index head_rows = 32;
-  static constexpr Index task_rows = 64;
+  static constexpr Index task_rows = 32;
+
+  // A feature-major tensor is read a row of the tile at a time, and memory streams well only if
+  // that is a whole page.
+  static Index tile_keys(const Problem& p) {
+    const auto wanted = [](const Tensor& t) {
+      return is_feature_major(t) ? 4096 / bytes_of(t.dtype, 1) : 0;
+    };
+    return clamp(max(wanted(p.k.values), wanted(p.v.values)), max_tile_keys, max_decode_keys);
+  }
 
   struct Buffers {
     Buffers(Arena& arena, const Shape& shape)
@@ -69,9 +78,12 @@ class DecodeKernel {
           queries(arena.take<float>(rows * padded(shape.key_dim))),
           scores(arena.take<float>(rows * decode_score_pitch)),
           sums(arena.take<float>(rows * padded(shape.value_dim))),
-          bias(arena.take<float>(decode_score_pitch)), scalings(arena.take<float>(4 * max_tile_keys)),
-          rescale(arena.take<float>(rows)), offsets(arena.take<float>(rows)),
-          segments(arena.take<Prefetcher::Segment>(Prefetcher::capacity)), tile(arena, shape) {}
+          bias(arena.take<float>(decode_score_pitch)),
+          scalings(arena.take<float>(4 * max_decode_keys)),
+          rescale(arena.take<float>(rows)),
+          offsets(arena.take<float>(rows)),
+          segments(arena.take<Prefetcher::Segment>(Prefetcher::capacity)),
+          tile(arena, shape) {}
 
     Index rows;
     float *queries, *scores, *sums, *bias;
@@ -87,8 +99,14 @@ class DecodeKernel {
     Index in_state, in_scratch;
   };
 
-  DecodeKernel(const Problem& p, const Formats& formats, const Task& task, const State& state, Arena& arena)
-      : p_(p), formats_(formats), task_(task), state_(state), at_(arena, p.shape), ahead_(at_.segments),
+  DecodeKernel(const Problem& p, const Formats& formats, const Task& task, const State& state,
+               Arena& arena)
+      : p_(p),
+        formats_(formats),
+        task_(task),
+        state_(state),
+        at_(arena, p.shape),
+        ahead_(at_.segments),
         stride_(with_spare_row(task.rows.size())) {}
 
   template <class Visit>
@@ -102,48 +120,74 @@ class DecodeKernel {
     }
   }
 
-  float* query_of(const Row& row) const { return at_.queries + row.in_scratch * padded(p_.shape.key_dim); }
-  float* scores_of(const Row& row) const { return at_.scores + row.in_scratch * decode_score_pitch; }
+  float* query_of(const Row& row) const {
+    return at_.queries + row.in_scratch * padded(p_.shape.key_dim);
+  }
+  float* scores_of(const Row& row) const {
+    return at_.scores + row.in_scratch * decode_score_pitch;
+  }
   float* sums_of(const Row& row) const { return at_.sums + row.in_scratch * state_.pitch; }
 
   void load_queries() const {
-    if (stride_ != task_.rows.size()) fill_zero(at_.queries, task_.groups.size() * stride_ * padded(p_.shape.key_dim));
-    for_each_row([&](const Row& row) { load_query<Isa>(p_, task_.sequence, row.head, row.token, p_.scale, query_of(row)); });
+    if (stride_ != task_.rows.size())
+      fill_zero(at_.queries, task_.groups.size() * stride_ * padded(p_.shape.key_dim));
+    for_each_row([&](const Row& row) {
+      load_query<Isa>(p_, task_.sequence, row.head, row.token, p_.scale, query_of(row));
+    });
   }
 
-  FOVEA_NOINLINE void attend_tile(const Cover& cover, const Range& keys) {
-    at_.tile.select(cover, keys, task_.sequence.slots);
-    count_pairs(p_, task_.row_count(), at_.tile.keys());
-    cover_ = cover;
+  // Returns whether any row sees the tile.
+  FOVEA_NOINLINE bool select(Index origin, const Range& keys) {
+    at_.tile.clear();
     keys_ = keys;
+    partial_ = false;
     bias_token_ = -1;
+    cover_count_ = 0;
+    for (; origin < keys.end; origin += max_tile_keys) {
+      const Range part = intersect({origin, origin + max_tile_keys}, keys);
+      if (part.empty()) continue;
+      const Cover& cover = covers_[cover_count_++] =
+          cover_of(p_, task_.sequence, task_.heads(), task_.tokens(task_.rows), origin, part);
+      partial_ = partial_ || cover.live != cover.full;
+      cover.for_each_stretch(cover.live, keys,
+                             [&](const Range& live) { at_.tile.add(live, task_.sequence.slots); });
+    }
+    return at_.tile.keys() > 0;
+  }
+
+  FOVEA_NOINLINE void attend_tile() {
+    const Index rows = task_.groups.size() * stride_;
+    count_pairs(p_, task_.row_count(), at_.tile.keys());
     start_prefetch();
+    for (Index row = 0; row < rows && is_feature_major(p_.k.values); ++row) {
+      fill_zero(at_.scores + row * decode_score_pitch, at_.tile.keys());
+    }
     run_pass(formats_.score, p_.k.values, at_.queries);
     for_each_row([&](const Row& row) { weigh(row); });
+    fill_zero(at_.sums, rows * state_.pitch);
     run_pass(formats_.mix, p_.v.values, at_.sums);
     for_each_row([&](const Row& row) { accumulate(row); });
   }
 
   // Heads that one call of a pass walks together.
-  Index heads_together(const Tensor& t) const { return Source::is_token_major(t) ? task_.groups.size() : 1; }
+  Index heads_together(const Tensor& t) const {
+    return Source::is_token_major(t) ? task_.groups.size() : 1;
+  }
 
   void run_pass(DecodePass pass, const Tensor& t, float* features) {
     const Index heads = heads_together(t);
     const Index pitch = padded(t.extent.feature);
     for (Index g = 0; g < task_.groups.size(); g += heads) {
-      pass(at_.tile.source(t, task_.groups.begin + g, nullptr),
-           {heads, task_.rows.size(), at_.tile.keys(), t.extent.feature,
-            at_.scores + g * stride_ * decode_score_pitch, features + g * stride_ * pitch, pitch},
-           ahead_);
+      at_.tile.run(
+          pass, t, task_.groups.begin + g, nullptr,
+          {heads, task_.rows.size(), at_.tile.keys(), t.extent.feature,
+           at_.scores + g * stride_ * decode_score_pitch, features + g * stride_ * pitch, pitch},
+          ahead_);
     }
   }
 
   void queue(const Tensor& t, Index kv_head, const Run& run) {
-    const Index heads = heads_together(t);
-    if (heads == 1) return prefetch_run(ahead_, t, kv_head, run);
-    ahead_.add(address(t, run.page, kv_head, run.slot),
-               bytes_of(t.dtype, (heads - 1) * t.stride.head + t.extent.feature),
-               bytes_of(t.dtype, t.stride.token), run.count);
+    prefetch_run(ahead_, t, {kv_head, kv_head + heads_together(t)}, run);
   }
 
   // How far the prefetcher must lead: a pass takes one block of lines in an order of its own.
@@ -151,7 +195,7 @@ class DecodeKernel {
     const Index row = bytes_of(t.dtype, t.extent.feature);
     if (!is_feature_major(t)) return decode_block * heads_together(t) * row;
     const bool one_strip = at_.tile.end() - at_.tile.begin() == 1;
-    return one_strip ? decode_block * bytes_of(t.dtype, at_.tile.keys()) : at_.tile.keys() * row;
+    return one_strip ? 8 * bytes_of(t.dtype, at_.tile.keys()) : at_.tile.keys() * row;
   }
 
   // Queues K, then V, then the keys that probably come next, so that memory is never idle.
@@ -166,21 +210,27 @@ class DecodeKernel {
     const Sequence& s = task_.sequence;
     s.slots.for_each_run({keys_.end, min(keys_.end + 4 * key_block, s.key_count)},
                          [&](const Run& run) { queue(p_.k.values, task_.groups.begin, run); });
-    ahead_.advance(max(lead_for(p_.k.values), lead_for(p_.v.values)) + 2048);
+    const Index lead = max(lead_for(p_.k.values), lead_for(p_.v.values));
+    ahead_.advance(lead + min(lead, 4096));
   }
 
   // The row's bias over the tile's live blocks, or null if they are all full.
   const float* bias_of(const Row& row) {
-    const Blocks partial = cover_.live & ~cover_.full;
-    if (partial == 0) return nullptr;
+    if (!partial_) return nullptr;
     if (row.token == bias_token_ && !bias_varies_by_head(p_)) return at_.bias;
     bias_token_ = row.token;
     fill_zero(at_.bias, at_.tile.keys());
-    cover_.for_each_stretch(partial, keys_, [&](const Range& keys) {
-      const Blocks before = cover_.live & blocks_touching(cover_.origin, {cover_.origin, keys.begin});
-      fill_bias<Isa>(p_, task_.sequence, row.head, row.token, keys, keys.size() % key_block == 0 ? 0 : -infinity,
-                     at_.bias + __builtin_popcount(before) * key_block);
-    });
+    float* bias = at_.bias;
+    for (const Cover* cover = covers_; cover != covers_ + cover_count_; ++cover) {
+      cover->for_each_stretch(cover->live & ~cover->full, keys_, [&](const Range& keys) {
+        const Blocks before =
+            cover->live & blocks_touching(cover->origin, {cover->origin, keys.begin});
+        fill_bias<Isa>(p_, task_.sequence, row.head, row.token, keys,
+                       keys.size() % key_block == 0 ? 0 : -infinity,
+                       bias + __builtin_popcount(before) * key_block);
+      });
+      bias += __builtin_popcount(cover->live) * key_block;
+    }
     return at_.bias;
   }
 
@@ -207,27 +257,30 @@ class DecodeKernel {
   // The passes read bare int8 codes: q . (codes - z) s = (q . codes - z sum(q)) s.
   FOVEA_NOINLINE void scale_scores(const Row& row, bool first_of_head) {
     float* const scales = at_.scalings;
-    float* const zero_points = scales + max_tile_keys;
+    float* const zero_points = scales + max_decode_keys;
     if (first_of_head) at_.tile.gather_scalings(p_.k, row.kv_head, scales, zero_points);
     Vec total = Isa::splat(0);
-    for (Index i = 0; i < p_.shape.key_dim; i += Isa::lanes) total = total + Isa::load(query_of(row) + i);
+    for (Index i = 0; i < p_.shape.key_dim; i += Isa::lanes)
+      total = total + Isa::load(query_of(row) + i);
     const Vec minus_sum = Isa::splat(-sum_of_lanes<Isa>(total));
     float* const x = scores_of(row);
     for (Index i = 0; i < at_.tile.keys(); i += Isa::lanes) {
-      Isa::store(x + i, Isa::fma(Isa::load(zero_points + i), minus_sum, Isa::load(x + i)) * Isa::load(scales + i));
+      Isa::store(x + i, Isa::fma(Isa::load(zero_points + i), minus_sum, Isa::load(x + i)) *
+                            Isa::load(scales + i));
     }
   }
 
   // Likewise V's scales go into the weights. Codes are finite, so only a scale could leak.
   FOVEA_NOINLINE void scale_weights(const Row& row, bool first_of_head, const float* bias) {
-    float* const scales = at_.scalings + 2 * max_tile_keys;
-    float* const zero_points = scales + max_tile_keys;
+    float* const scales = at_.scalings + 2 * max_decode_keys;
+    float* const zero_points = scales + max_decode_keys;
     if (first_of_head) at_.tile.gather_scalings(p_.v, row.kv_head, scales, zero_points);
     float* const x = scores_of(row);
     Vec offset = Isa::splat(0);
     for (Index i = 0; i < at_.tile.keys(); i += Isa::lanes) {
       Vec weight = Isa::load(x + i) * Isa::load(scales + i);
-      if (bias != nullptr) weight = Isa::if_equal(Isa::load(bias + i), Isa::splat(-infinity), Isa::splat(0), weight);
+      if (bias != nullptr)
+        weight = Isa::if_equal(Isa::load(bias + i), Isa::splat(-infinity), Isa::splat(0), weight);
       Isa::store(x + i, weight);
       offset = Isa::fma(weight, Isa::load(zero_points + i), offset);
     }
@@ -239,10 +292,11 @@ class DecodeKernel {
     const Index dim = p_.shape.value_dim;
     if (p_.v.scales.given) {
       dequantize_row<Isa>(sums, dim, {1, at_.offsets[row.in_scratch]});
-    } else if (cover_.live != cover_.full && !all_finite<Isa>(sums, dim, 1, 0)) {
+    } else if (partial_ && !all_finite<Isa>(sums, dim, 1, 0)) {
       // 0 * NaN may have carried a hidden value in. Sum again, in the same order, without them.
       ahead_.clear();
-      formats_.mix(at_.tile.source(p_.v.values, row.kv_head, bias_of(row)),
+      fill_zero(sums, state_.pitch);
+      at_.tile.run(formats_.mix, p_.v.values, row.kv_head, bias_of(row),
                    {1, 1, at_.tile.keys(), dim, scores_of(row), sums, state_.pitch}, ahead_);
     }
     blend_row<Isa>(state_.row(row.in_state), at_.rescale[row.in_scratch], sums, 1, state_.pitch);
@@ -257,8 +311,10 @@ class DecodeKernel {
   Index stride_;  // scratch rows per KV head
 
   // The tile in hand.
-  Cover cover_{};
   Range keys_{};
+  Cover covers_[max_decode_covers] = {};
+  Index cover_count_ = 0;
+  bool partial_ = false;
   Index bias_token_ = -1;  // whose bias at_.bias holds
 };
 

@@ -5,7 +5,8 @@
 #pragma once
 
 #if !__has_include(<Eigen/Core>)
-#error "kernel::Gemm and kernel::Gqa need Eigen 3.4 or later on the include path: apt install libeigen3-dev, brew install eigen, or conda install eigen."
+#error \
+    "kernel::Gemm and kernel::Gqa need Eigen 3.4 or later on the include path: apt install libeigen3-dev, brew install eigen, or conda install eigen."
 #endif
 
 // GCC 12 warns inside its own AVX-512 headers when Eigen uses them.
@@ -42,19 +43,20 @@ class EigenProduct : Eigen::internal::level3_blocking<float, float> {
            Index columns, Index depth) {
     const bool row_major = b.column_step == 1;
     (row_major ? Product<Eigen::RowMajor>::run : Product<Eigen::ColMajor>::run)(
-        columns, rows, depth, b.data, row_major ? b.row_step : b.column_step, a.data, a.row_step, c.data, 1,
-        c.row_step, alpha, *this, nullptr);
+        columns, rows, depth, b.data, row_major ? b.row_step : b.column_step, a.data, a.row_step,
+        c.data, 1, c.row_step, alpha, *this, nullptr);
   }
 
  private:
-  // Fixed, where Eigen would ask the CPU for its cache sizes, so that results do not vary with them.
+  // Fixed, where Eigen would ask the CPU for its cache sizes, so that results do not vary with
+  // them.
   static constexpr Index block = 256;
 
   // The transposed product, since Eigen's results are column-major.
   template <int OrderOfB>
   using Product = Eigen::internal::general_matrix_matrix_product<
-      Eigen::Index, float, OrderOfB == Eigen::RowMajor ? Eigen::ColMajor : Eigen::RowMajor, false, float,
-      Eigen::ColMajor, false, Eigen::ColMajor, 1>;
+      Eigen::Index, float, OrderOfB == Eigen::RowMajor ? Eigen::ColMajor : Eigen::RowMajor, false,
+      float, Eigen::ColMajor, false, Eigen::ColMajor, 1>;
 };
 
 }  // namespace FOVEA_ABI

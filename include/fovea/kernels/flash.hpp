@@ -18,10 +18,13 @@ class FlashKernel {
 
   template <class K, class V>
   static Formats formats(const Problem& p) {
-    return {reader_for<Isa, K>(p.k.values.dtype), reader_for<Isa, V>(p.v.values.dtype), nullptr, nullptr};
+    return {reader_for<Isa, K>(p.k.values.dtype), reader_for<Isa, V>(p.v.values.dtype), nullptr,
+            nullptr};
   }
 
-  static Index state_rows(const Shape& shape) { return min(rows_per_head(shape), row_limit(shape)); }
+  static Index state_rows(const Shape& shape) {
+    return min(rows_per_head(shape), row_limit(shape));
+  }
   static Index scratch_bytes(const Shape& shape) { return bytes_for<Buffers>(shape); }
 
   static Blocking blocking(const Job& job, const Sequence& s) {
@@ -30,7 +33,8 @@ class FlashKernel {
     // Few rows cannot occupy many workers, so share out their keys instead.
     if (rows * p.shape.kv_heads <= 512) {
       const Index block = even_block(rows, min(row_limit(p.shape), round_up(96, panel_rows)));
-      return {p.group, 1, block, split_evenly(p, s, most_splits(min(block, rows), p.shape.value_dim))};
+      return {p.group, 1, block,
+              split_evenly(p, s, 4 * tile_keys, most_splits(min(block, rows), p.shape.value_dim))};
     }
     // Larger blocks convert each tile less often; smaller ones balance better.
     const Index fair = rows * p.shape.kv_heads * p.sequences / (4 * Index{job.workers});
@@ -116,7 +120,11 @@ class FlashKernel {
   };
 
   FlashKernel(const Problem& p, const Formats& formats, const Task& task, Arena& arena)
-      : p_(p), formats_(formats), task_(task), at_(arena, p.shape), ahead_(at_.segments),
+      : p_(p),
+        formats_(formats),
+        task_(task),
+        at_(arena, p.shape),
+        ahead_(at_.segments),
         panels_(ceil_div(task.rows.size(), panel_rows)) {}
 
   Panel panel_at(Index index) const {
@@ -125,8 +133,12 @@ class FlashKernel {
     return {rows, index * panel_rows, round_up(rows.size(), lanes)};
   }
 
-  float* queries_of(const Panel& panel) const { return at_.queries + panel.offset * padded(p_.shape.key_dim); }
-  float* sums_of(const Panel& panel) const { return at_.sums + panel.offset * padded(p_.shape.value_dim); }
+  float* queries_of(const Panel& panel) const {
+    return at_.queries + panel.offset * padded(p_.shape.key_dim);
+  }
+  float* sums_of(const Panel& panel) const {
+    return at_.sums + panel.offset * padded(p_.shape.value_dim);
+  }
 
   // Makes each row of the panel with `make(head, token, line)`, and passes them transposed to
   // `visit(index in the panel, vector)`. Spare lanes repeat the last row.
@@ -163,7 +175,9 @@ class FlashKernel {
       float* const queries = queries_of(panel);
       transpose_rows(
           panel, p_.shape.key_dim, false,
-          [&](Index head, Index token, float* line) { load_query<Isa>(p_, task_.sequence, head, token, p_.scale, line); },
+          [&](Index head, Index token, float* line) {
+            load_query<Isa>(p_, task_.sequence, head, token, p_.scale, line);
+          },
           [&](Index i, VecOf<Isa> column) FOVEA_INLINE_LAMBDA { Isa::store(queries + i, column); });
     }
     const Index rows = round_up(task_.rows.size(), lanes);
@@ -178,9 +192,11 @@ class FlashKernel {
     step.partial = false;
     for (Index index = 0; index < panels_; ++index) {
       Cover& cover = step.covers[index];
-      cover = cover_of(p_, task_.sequence, task_.heads(), task_.tokens(panel_at(index).rows), origin, keys);
+      cover = cover_of(p_, task_.sequence, task_.heads(), task_.tokens(panel_at(index).rows),
+                       origin, keys);
       if (cover.live == 0) continue;
-      cover.keys = {round_down(cover.keys.begin, max_columns), min(round_up(cover.keys.end, max_columns), keys.end)};
+      cover.keys = {round_down(cover.keys.begin, max_columns),
+                    min(round_up(cover.keys.end, max_columns), keys.end)};
       step.keys = hull(step.keys, cover.keys);
       step.columns += cover.keys.size() + p_.shape.value_dim;
       step.partial = step.partial || partial_blocks(cover) != 0;
@@ -191,6 +207,23 @@ class FlashKernel {
     return blocks_touching(cover.origin, cover.keys) & ~cover.full;
   }
 
+  // The next tile. After the last: the output, and the queries of the block that probably follows.
+  void queue_prefetch(const Range& next_keys) {
+    const Sequence& s = task_.sequence;
+    ahead_.clear();
+    s.slots.for_each_run(next_keys, [&](const Run& run) {
+      prefetch_run(ahead_, p_.k.values, task_.groups, run);
+      prefetch_run(ahead_, p_.v.values, task_.groups, run);
+    });
+    if (!next_keys.empty()) return;
+    const Range own = task_.tokens(task_.rows);
+    const Index before = min(own.begin, own.size());
+    prefetch_run(ahead_, p_.out, task_.heads(), {0, own.size(), s.q_batch, s.q_begin + own.begin});
+    if (before == 0) return;
+    prefetch_run(ahead_, p_.q.values, task_.heads(),
+                 {0, before, s.q_batch, s.q_begin + own.begin - before});
+  }
+
   FOVEA_NOINLINE void attend_tile(const Step& step, const Range& next_keys) {
     const SlotMap& slots = task_.sequence.slots;
     const Index head = task_.groups.begin;
@@ -198,18 +231,15 @@ class FlashKernel {
     const Tile v = load_tile<Isa>(p_.v, formats_.read_v, slots, head, step.keys, tile_keys, at_.v);
     const bool may_leak = step.partial && !all_finite<Isa>(v, step.keys.size(), p_.shape.value_dim);
 
-    ahead_.clear();
-    slots.for_each_run(next_keys, [&](const Run& run) {
-      prefetch_run(ahead_, p_.k.values, head, run);
-      prefetch_run(ahead_, p_.v.values, head, run);
-    });
+    queue_prefetch(next_keys);
     const Index pace = ceil_div(ahead_.total_bytes(), step.columns);
 
     for (Index index = 0; index < panels_; ++index) {
       const Cover& cover = step.covers[index];
       if (cover.live == 0) continue;
       const Index skipped = cover.keys.begin - step.keys.begin;
-      attend_panel<Isa::flash_vectors>(panel_at(index), cover, {k.from_key(skipped), v.from_key(skipped), may_leak, pace});
+      attend_panel<Isa::flash_vectors>(panel_at(index), cover,
+                                       {k.from_key(skipped), v.from_key(skipped), may_leak, pace});
     }
   }
 
@@ -221,7 +251,8 @@ class FlashKernel {
     using Micro = FlashTile<Isa, Height>;
     const Index keys = cover.keys.size();
     const Index dim = p_.shape.value_dim;
-    const PanelSoftmax softmax{at_.softmax.max + panel.offset, at_.softmax.sum + panel.offset, at_.softmax.rescale};
+    const PanelSoftmax softmax{at_.softmax.max + panel.offset, at_.softmax.sum + panel.offset,
+                               at_.softmax.rescale};
     count_pairs(p_, panel.rows.size(), keys);
 
     Micro::score(queries_of(panel), x.k, keys, p_.shape.key_dim, at_.scores, ahead_, x.pace);
@@ -242,8 +273,11 @@ class FlashKernel {
       float* const x = scores + (keys.begin - cover.keys.begin) * panel.width;
       transpose_rows(
           panel, keys.size(), !bias_varies_by_head(p_),
-          [&](Index head, Index token, float* line) { fill_bias<Isa>(p_, task_.sequence, head, token, keys, 0, line); },
-          [&](Index i, VecOf<Isa> bias) FOVEA_INLINE_LAMBDA { Isa::store(x + i, with_bias<Isa>(Isa::load(x + i), bias)); });
+          [&](Index head, Index token, float* line) {
+            fill_bias<Isa>(p_, task_.sequence, head, token, keys, 0, line);
+          },
+          [&](Index i, VecOf<Isa> bias)
+              FOVEA_INLINE_LAMBDA { Isa::store(x + i, with_bias<Isa>(Isa::load(x + i), bias)); });
     });
   }
 
@@ -253,8 +287,8 @@ class FlashKernel {
     for (Index index = 0; index < panels_; ++index) {
       const Panel panel = panel_at(index);
       for (Index first = 0; first < panel.width; first += lanes) {
-        panel_to_rows<Isa>(sums_of(panel) + first, panel.width, panel.rows.size() - first, state.pitch,
-                           state.row(panel.offset + first), state.pitch);
+        panel_to_rows<Isa>(sums_of(panel) + first, panel.width, panel.rows.size() - first,
+                           state.pitch, state.row(panel.offset + first), state.pitch);
       }
     }
   }

@@ -21,7 +21,9 @@ class GemmKernel {
   static Index state_rows(const Shape& shape) { return Scores::state_rows(shape); }
   static Index scratch_bytes(const Shape& shape) { return Scores::scratch_bytes(shape); }
 
-  static Blocking blocking(const Job& /*job*/, const Sequence& /*s*/) { return {1, 1, Scores::max_rows, unsplit}; }
+  static Blocking blocking(const Job& /*job*/, const Sequence& /*s*/) {
+    return {1, 1, Scores::max_rows, unsplit};
+  }
 
   static void attend(const Problem& p, const Formats& formats, const Task& task, const State& state,
                      Arena arena) {
@@ -31,7 +33,8 @@ class GemmKernel {
     for (Index i = 0; i < state.rows; ++i) {
       float* const x = scores.row(i);
       const auto report = [&](WeightsStage stage, float factor = 1) {
-        if (p.weights.given && p.weights_stage == stage) write_weights(p, task.sequence, scores, i, factor);
+        if (p.weights.given && p.weights_stage == stage)
+          write_weights(p, task.sequence, scores, i, factor);
       };
       scale_row<Isa>(x, count, p.scale);
       report(WeightsStage::scaled);
@@ -47,7 +50,8 @@ class GemmKernel {
         state.max[i] = top + __builtin_logf(sum);
         state.sum[i] = 1;
       }
-      report(WeightsStage::softmax, p.sinks.given() ? share_of_keys(state.max[i], p.sinks[scores.head(i)]) : 1);
+      report(WeightsStage::softmax,
+             p.sinks.given() ? share_of_keys(state.max[i], p.sinks[scores.head(i)]) : 1);
     }
     scores.mix(state);
   }
@@ -60,12 +64,14 @@ class GemmKernel {
   }
 
   // Columns that were skipped, or that hold no key, get what a hidden key gets.
-  static void write_weights(const Problem& p, const Sequence& s, const Scores& scores, Index i, float factor) {
+  static void write_weights(const Problem& p, const Sequence& s, const Scores& scores, Index i,
+                            float factor) {
     const Tensor& to = p.weights;
     char* const row = address(to, s.q_batch, scores.head(i), s.q_begin + scores.token(i));
     float line[max_tile_keys];
     const auto write = [&](Index column, Index count) {
-      write_scalars<Isa>(line, count, to.dtype, row + bytes_of(to.dtype, column * to.stride.feature), to.stride.feature);
+      write_scalars<Isa>(line, count, to.dtype,
+                         row + bytes_of(to.dtype, column * to.stride.feature), to.stride.feature);
     };
     fill(line, max_tile_keys, p.weights_stage == WeightsStage::softmax ? 0 : -infinity);
     for (Index column = 0; column < to.extent.feature; column += max_tile_keys) {

@@ -50,7 +50,8 @@ class GqaKernel {
     Range columns{0, 0};
     for (const auto& piece : scores) {
       const Range seen = intersect(keys, piece.cover.keys);
-      if (!seen.empty()) columns = hull(columns, {piece.column_of(seen.begin), piece.column_of(seen.end)});
+      if (!seen.empty())
+        columns = hull(columns, {piece.column_of(seen.begin), piece.column_of(seen.end)});
     }
     return {round_down(columns.begin, max_lanes), padded(columns.end)};
   }

@@ -19,7 +19,8 @@ struct Formats {
 template <class Isa>
 FOVEA_INLINE void dequantize_row(float* x, Index count, const Scaling& scaling) {
   for (Index i = 0; i < count; i += Isa::lanes) {
-    Isa::store(x + i, (Isa::load(x + i) - Isa::splat(scaling.zero_point)) * Isa::splat(scaling.scale));
+    Isa::store(x + i,
+               (Isa::load(x + i) - Isa::splat(scaling.zero_point)) * Isa::splat(scaling.scale));
   }
 }
 
@@ -45,10 +46,16 @@ FOVEA_INLINE Lines lines_of(const Tensor& t, Index head, const Run& run) {
   return {first, run.count, bytes_of(t.dtype, t.stride.token), t.extent.feature, t.stride.feature};
 }
 
-inline void prefetch_run(Prefetcher& ahead, const Tensor& t, Index head, const Run& run) {
-  const Lines lines = lines_of(t, head, run);
-  if (lines.stride != 1) return;
-  ahead.add(lines.data, bytes_of(t.dtype, lines.length), lines.pitch_bytes, lines.count);
+// Queues a run of tokens of `heads`, token by token if the heads of one lie together.
+FOVEA_NOINLINE inline void prefetch_run(Prefetcher& ahead, const Tensor& t, const Range& heads,
+                                        const Run& run) {
+  const bool together = t.stride.head == t.extent.feature && t.stride.feature == 1;
+  for (Index head = heads.begin; head < (together ? heads.begin + 1 : heads.end); ++head) {
+    const Lines lines = lines_of(t, head, run);
+    if (lines.stride != 1) return;
+    ahead.add(lines.data, bytes_of(t.dtype, lines.length * (together ? heads.size() : 1)),
+              lines.pitch_bytes, lines.count);
+  }
 }
 
 FOVEA_INLINE Index tile_floats(Index keys, Index dim) { return skewed(keys) * skewed(dim); }
@@ -76,7 +83,8 @@ void dequantize_run(const Operand& x, Index head, const Run& run, const Tile& ti
       dequantize_row<Isa>(&tile.at(key, 0), dim, scaling);
       continue;
     }
-    for (Index d = 0; d < dim; ++d) tile.at(key, d) = (tile.at(key, d) - scaling.zero_point) * scaling.scale;
+    for (Index d = 0; d < dim; ++d)
+      tile.at(key, d) = (tile.at(key, d) - scaling.zero_point) * scaling.scale;
   }
 }
 

@@ -16,7 +16,8 @@ void merge_row(const PartialTensors& a, const PartialTensors& b, const PartialTe
     fill_zero(row, padded(dim));
     // A row that saw no key counts for nothing, whatever its output holds.
     if (lse != -infinity) {
-      read_scalars<Isa>(part.out.dtype, address(part.out, batch, head, token), part.out.stride.feature, dim, row);
+      read_scalars<Isa>(part.out.dtype, address(part.out, batch, head, token),
+                        part.out.stride.feature, dim, row);
     }
     return lse;
   };
@@ -26,9 +27,11 @@ void merge_row(const PartialTensors& a, const PartialTensors& b, const PartialTe
   const Rescaling r = rescaling_of<Isa>(first_lse, read(b, second));
   const float sum = r.first + r.second;
   if (sum != 0) blend_row<Isa>(first, r.first / sum, second, r.second / sum, dim);
-  write_scalars<Isa>(first, dim, result.out.dtype, address(result.out, batch, head, token), result.out.stride.feature);
+  write_scalars<Isa>(first, dim, result.out.dtype, address(result.out, batch, head, token),
+                     result.out.stride.feature);
   if (result.lse.given) {
-    element<float>(result.lse, batch, head, token) = sum == 0 ? -infinity : r.max + __builtin_logf(sum);
+    element<float>(result.lse, batch, head, token) =
+        sum == 0 ? -infinity : r.max + __builtin_logf(sum);
   }
 }
 
@@ -37,7 +40,8 @@ void merge_rows(const PartialTensors& a, const PartialTensors& b, const PartialT
   const Axes& extent = result.out.extent;
   for (Index batch = 0; batch < extent.batch; ++batch) {
     for (Index token = 0; token < extent.token; ++token) {
-      for (Index head = 0; head < extent.head; ++head) merge_row<Isa>(a, b, result, batch, head, token);
+      for (Index head = 0; head < extent.head; ++head)
+        merge_row<Isa>(a, b, result, batch, head, token);
     }
   }
 }

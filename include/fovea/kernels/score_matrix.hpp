@@ -32,7 +32,8 @@ class ScoreMatrix {
           queries(arena.take<float>(state_rows(shape) * padded(shape.key_dim))),
           tile(arena.take<float>(tile_floats(max_tile_keys, max(shape.key_dim, shape.value_dim)))),
           line(arena.take<float>(max_tile_keys + max_lanes)),
-          pieces(arena.take<Piece>(pitch / max_tile_keys + 2)), product(arena) {}
+          pieces(arena.take<Piece>(pitch / max_tile_keys + 2)),
+          product(arena) {}
 
     Index pitch;
     float *scores, *queries, *tile, *line;
@@ -45,7 +46,8 @@ class ScoreMatrix {
 
   template <class K, class V>
   static Formats formats(const Problem& p) {
-    return {reader_for<Isa, K>(p.k.values.dtype), reader_for<Isa, V>(p.v.values.dtype), nullptr, nullptr};
+    return {reader_for<Isa, K>(p.k.values.dtype), reader_for<Isa, V>(p.v.values.dtype), nullptr,
+            nullptr};
   }
 
   // scores = alpha * Q K^T
@@ -57,7 +59,8 @@ class ScoreMatrix {
       load_query<Isa>(p, task.sequence, head(i), token(i), 1, at_.queries + i * padded(dim));
     }
     for_each_tile(p, task, max_tile_keys, [&](Index origin, const Range& keys) {
-      const Cover cover = cover_of(p, task.sequence, task.heads(), task.tokens(task.rows), origin, keys);
+      const Cover cover =
+          cover_of(p, task.sequence, task.heads(), task.tokens(task.rows), origin, keys);
       if (cover.live == 0) return;
       const Index count = cover.keys.size();
       const Tile k = load(p.k, formats.read_k, cover.keys);
@@ -94,7 +97,8 @@ class ScoreMatrix {
     for (const Piece& piece : *this) {
       const Index count = piece.cover.keys.size();
       const Tile v = load(p_.v, formats_.read_v, piece.cover.keys);
-      if (piece.partial() != 0 && !all_finite<Isa>(v, count, dim)) take_out_non_finite(piece, v, state);
+      if (piece.partial() != 0 && !all_finite<Isa>(v, count, dim))
+        take_out_non_finite(piece, v, state);
       at_.product.add({state.values, state.pitch, 1}, 1, {at_.scores + piece.column, at_.pitch, 1},
                       {v.data, v.key_step, v.feature_step}, state.rows, dim, count);
     }
@@ -115,7 +119,8 @@ class ScoreMatrix {
       fill_bias<Isa>(p_, task_.sequence, head(i), token(i), piece.cover.keys, 0, at_.line);
       for (Index key = 0; key < count; ++key) {
         for (Index d = 0; d < dim && at_.line[key] != -infinity; ++d) {
-          if (!is_finite(v.at(key, d))) state.row(i)[d] += row(i)[piece.column + key] * v.at(key, d);
+          if (!is_finite(v.at(key, d)))
+            state.row(i)[d] += row(i)[piece.column + key] * v.at(key, d);
         }
       }
     }

@@ -13,8 +13,11 @@ inline namespace FOVEA_ABI {
 // the values weighted by the same terms. A row that has seen nothing is (-inf, 0, zeros).
 struct State {
   State(Arena& arena, Index row_count, Index value_dim)
-      : rows(row_count), pitch(padded(value_dim)), max(arena.take<float>(rows)),
-        sum(arena.take<float>(rows)), values(arena.take<float>(rows * pitch)) {}
+      : rows(row_count),
+        pitch(padded(value_dim)),
+        max(arena.take<float>(rows)),
+        sum(arena.take<float>(rows)),
+        values(arena.take<float>(rows * pitch)) {}
 
   static Index bytes(Index row_count, Index value_dim) {
     Arena arena;
@@ -79,7 +82,8 @@ FOVEA_NOINLINE void write_output(const Problem& p, const Task& task, const State
       write_scalars<Isa>(state.row(index), p.shape.value_dim, p.out.dtype,
                          address(p.out, s.q_batch, head, token), p.out.stride.feature);
       if (p.lse.given) {
-        element<float>(p.lse, s.q_batch, head, token) = sum == 0 ? -infinity : r.max + __builtin_logf(sum);
+        element<float>(p.lse, s.q_batch, head, token) =
+            sum == 0 ? -infinity : r.max + __builtin_logf(sum);
       }
     }
   }

@@ -22,17 +22,19 @@ class Worker {
 
  private:
   struct Header {
-    Task last;     // if `open`, the last split that is folded into the total
-    bool open;     // the total waits for splits of later workers
+    Task last;  // if `open`, the last split that is folded into the total
+    bool open;  // the total waits for splits of later workers
     Index spills;
   };
 
   struct Memory {
     Memory(Arena& arena, const Shape& shape, bool two_phases)
         : state_bytes(State::bytes(Kernel::state_rows(shape), shape.value_dim)),
-          header(arena.take<Header>(1)), total(arena.take<char>(state_bytes)),
+          header(arena.take<Header>(1)),
+          total(arena.take<char>(state_bytes)),
           split(arena.take<char>(state_bytes)),
-          spills(arena.take<char>(two_phases ? min(spill_budget, (max_splits - 1) * state_bytes) : 0)) {}
+          spills(arena.take<char>(two_phases ? min(spill_budget, (max_splits - 1) * state_bytes)
+                                             : 0)) {}
 
     Index state_bytes;
     Header* header;
@@ -45,7 +47,9 @@ class Worker {
     return arena.used() + Kernel::scratch_bytes(shape);
   }
 
-  static Memory memory_of(const Job& job, Arena& arena) { return {arena, job.problem.shape, job.two_phases}; }
+  static Memory memory_of(const Job& job, Arena& arena) {
+    return {arena, job.problem.shape, job.two_phases};
+  }
 
   // The state at `index` in an array of states for this task.
   static State state_at(char* memory, const Job& job, const Task& task, Index index = 0) {
@@ -56,11 +60,12 @@ class Worker {
 
   template <class K, class V>
   static bool run(const Job& job, int worker, char* workspace, int* next_share) {
-    return run_tasks(job, Kernel::template formats<K, V>(job.problem), worker, workspace, next_share);
+    return run_tasks(job, Kernel::template formats<K, V>(job.problem), worker, workspace,
+                     next_share);
   }
 
-  FOVEA_NOINLINE static bool run_tasks(const Job& job, const Formats& formats, int worker, char* workspace,
-                                       int* next_share) {
+  FOVEA_NOINLINE static bool run_tasks(const Job& job, const Formats& formats, int worker,
+                                       char* workspace, int* next_share) {
     const Problem& p = job.problem;
     Arena arena(workspace + worker * job.worker_bytes);
     const Memory memory = memory_of(job, arena);
@@ -69,7 +74,9 @@ class Worker {
       const State total = state_at(memory.total, job, task);
       const bool first = task.split == 0;
       const bool spill = !first && !header.open;
-      const State state = first ? total : state_at(spill ? memory.spills : memory.split, job, task, spill ? header.spills++ : 0);
+      const State state = first ? total
+                                : state_at(spill ? memory.spills : memory.split, job, task,
+                                           spill ? header.spills++ : 0);
       Kernel::attend(p, formats, task, state, arena);
       if (spill) return;
       if (!first) fold<Isa>(total, state);

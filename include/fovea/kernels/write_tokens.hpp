@@ -26,9 +26,13 @@ class TokenWriter {
   static constexpr Index batch_bytes = 16384;
 
   TokenWriter(const Operand& from, const Operand& to)
-      : from_(from), to_(to), dim_(to.values.extent.feature), row_bytes_(bytes_of(to.values.dtype, dim_)),
+      : from_(from),
+        to_(to),
+        dim_(to.values.extent.feature),
+        row_bytes_(bytes_of(to.values.dtype, dim_)),
         // Equal formats are copied, not requantized.
-        verbatim_(from.values.dtype == to.values.dtype && from.zero_points.given == to.zero_points.given) {}
+        verbatim_(from.values.dtype == to.values.dtype &&
+                  from.zero_points.given == to.zero_points.given) {}
 
   void write(const Transfer& t) const {
     const Tensor& to = to_.values;
@@ -39,9 +43,11 @@ class TokenWriter {
       const Index count = min(batch, t.count - first);
       for (Index head = 0; head < to.extent.head; ++head) {
         char* const target = address(to, t.page, head, t.slot + first);
-        for (Index i = 0; i < count; ++i) convert(t, head, first + i, direct ? target : rows + i * row_bytes_);
+        for (Index i = 0; i < count; ++i)
+          convert(t, head, first + i, direct ? target : rows + i * row_bytes_);
         if (direct) continue;
-        copy_grid(row_bytes_ / dim_, {rows, 1, dim_}, {target, to.stride.feature, to.stride.token}, dim_, count);
+        copy_grid(row_bytes_ / dim_, {rows, 1, dim_}, {target, to.stride.feature, to.stride.token},
+                  dim_, count);
       }
     }
   }
@@ -67,7 +73,8 @@ class TokenWriter {
     }
     if (to_.scales.given) element<float>(to_.scales, t.page, head, t.slot + i) = scaling.scale;
     if (to_.zero_points.given) {
-      element<std::int8_t>(to_.zero_points, t.page, head, t.slot + i) = static_cast<std::int8_t>(scaling.zero_point);
+      element<std::int8_t>(to_.zero_points, t.page, head, t.slot + i) =
+          static_cast<std::int8_t>(scaling.zero_point);
     }
   }
 

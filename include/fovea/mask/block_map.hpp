@@ -31,7 +31,8 @@ inline Status build_block_map(BlockMapStorage& map, const AnyView& dense_mask) {
   if (size > map.capacity) {
     void* grown = std::realloc(map.blocks, static_cast<std::size_t>(size));
     if (grown == nullptr) {
-      refuse(status, StatusCode::out_of_memory, "could not allocate a block map of %lld bytes", size);
+      refuse(status, StatusCode::out_of_memory, "could not allocate a block map of %lld bytes",
+             size);
       return status;
     }
     map.blocks = static_cast<std::uint8_t*>(grown);
@@ -42,9 +43,10 @@ inline Status build_block_map(BlockMapStorage& map, const AnyView& dense_mask) {
     const Index row = i / blocks.feature % blocks.token * map_rows;
     const Index plane = i / blocks.feature / blocks.token;
     for (Index column = 0; column < mask.extent.feature; column += key_block) {
-      map.blocks[i++] = static_cast<std::uint8_t>(scan_mask(
-          mask, plane / blocks.head, plane % blocks.head, {row, min(row + map_rows, mask.extent.token)},
-          {column, min(column + key_block, mask.extent.feature)}));
+      map.blocks[i++] = static_cast<std::uint8_t>(
+          scan_mask(mask, plane / blocks.head, plane % blocks.head,
+                    {row, min(row + map_rows, mask.extent.token)},
+                    {column, min(column + key_block, mask.extent.feature)}));
     }
   }
   return status;
@@ -60,7 +62,9 @@ class BlockMap {
   FOVEA_INLINE BlockMap() = default;
   BlockMap(const BlockMap&) = delete;
   BlockMap& operator=(const BlockMap&) = delete;
-  FOVEA_INLINE BlockMap(BlockMap&& other) noexcept : storage_(other.storage_) { other.storage_ = {}; }
+  FOVEA_INLINE BlockMap(BlockMap&& other) noexcept : storage_(other.storage_) {
+    other.storage_ = {};
+  }
   FOVEA_INLINE BlockMap& operator=(BlockMap&& other) noexcept {
     const detail::BlockMapStorage mine = storage_;
     storage_ = other.storage_;

@@ -26,7 +26,8 @@ struct Cover {
       const int first = __builtin_ctzll(rest);
       const int last = first + __builtin_ctzll(~(rest >> first));
       rest = rest >> last << last;
-      const Range stretch = intersect({origin + first * key_block, origin + last * key_block}, within);
+      const Range stretch =
+          intersect({origin + first * key_block, origin + last * key_block}, within);
       if (!stretch.empty()) visit(stretch);
     }
   }

@@ -57,7 +57,8 @@ inline bool check_tensors(Status& status, Problem& p) {
   p.group = q.head / k.head;
   p.shape = {q.head, k.head, k.feature, p.v.values.extent.feature, 0, 0};
   const bool ragged = p.q_offsets.given();
-  return check_extents(status, "q", p.q.values, {ragged ? 1 : p.sequences, q.head, q.token, k.feature},
+  return check_extents(status, "q", p.q.values,
+                       {ragged ? 1 : p.sequences, q.head, q.token, k.feature},
                        ragged ? "cache.k and a ragged batch" : "cache.k") &&
          check_output(status, "out", p.out, float_types, with_features(q, p.shape.value_dim),
                       "q and cache.v") &&
@@ -74,7 +75,8 @@ inline bool check_scores(Status& status, const Problem& p) {
                   p.softcap);
   }
   if (p.mask_multipliers.given() && !p.dense.values.given) {
-    return refuse(status, StatusCode::bad_option, "mask_multipliers is given; expected a dense_mask too");
+    return refuse(status, StatusCode::bad_option,
+                  "mask_multipliers is given; expected a dense_mask too");
   }
   const char* each = "one per query head";
   return check_array(status, "alibi_slopes", p.alibi_slopes, p.shape.q_heads, each) &&
@@ -83,8 +85,9 @@ inline bool check_scores(Status& status, const Problem& p) {
 }
 
 inline bool check_mask_bound(Status& status, const char* what, Index value, Index least) {
-  return value >= least || refuse(status, StatusCode::bad_window,
-                                  "the mask's %s is %lld; expected %lld or more", what, value, least);
+  return value >= least ||
+         refuse(status, StatusCode::bad_window, "the mask's %s is %lld; expected %lld or more",
+                what, value, least);
 }
 
 inline bool check_mask(Status& status, const MaskRule& mask) {
@@ -100,9 +103,10 @@ inline bool narrow_to_ring(Status& status, MaskRule& mask, const AddressingRule&
   if (ring.mode != AddressingMode::ring) return true;
   const Index asked = min(mask.window, mask.chunk);
   if ((asked != Mask::unbounded && asked > ring.window) || mask.pinned > ring.pinned) {
-    return refuse(status, StatusCode::bad_window,
-                  "the mask needs a window of %lld and %lld pinned tokens; the ring keeps %lld and %lld",
-                  asked == Mask::unbounded ? ring.window : asked, mask.pinned, ring.window, ring.pinned);
+    return refuse(
+        status, StatusCode::bad_window,
+        "the mask needs a window of %lld and %lld pinned tokens; the ring keeps %lld and %lld",
+        asked == Mask::unbounded ? ring.window : asked, mask.pinned, ring.window, ring.pinned);
   }
   mask.window = min(mask.window, ring.window);
   if (mask.pinned == 0) mask.pinned = ring.pinned;
@@ -112,12 +116,14 @@ inline bool narrow_to_ring(Status& status, MaskRule& mask, const AddressingRule&
 inline bool check_sequence(Status& status, const Problem& p, const Sequence& s) {
   const Index limit = length_limit(s.slots);
   if (s.kv_len < 0 || s.kv_len > limit) {
-    return refuse(status, StatusCode::bad_length, "kv_len is %lld in sequence %lld; expected 0 to %lld",
-                  s.kv_len, s.slots.sequence, limit);
+    return refuse(status, StatusCode::bad_length,
+                  "kv_len is %lld in sequence %lld; expected 0 to %lld", s.kv_len, s.slots.sequence,
+                  limit);
   }
   if (s.q_pos < -max_position || s.q_pos > max_position) {
     return refuse(status, StatusCode::bad_position,
-                  "q_pos is %lld in sequence %lld; expected -2^60 to 2^60", s.q_pos, s.slots.sequence);
+                  "q_pos is %lld in sequence %lld; expected -2^60 to 2^60", s.q_pos,
+                  s.slots.sequence);
   }
   if (s.q_len == 0) return true;
   const Range window = sight_of(p, s, {0, s.q_len}).any.window;
@@ -128,8 +134,9 @@ inline bool check_sequence(Status& status, const Problem& p, const Sequence& s) 
 
 inline bool check_lengths(Status& status, const Problem& p) {
   if (p.has_kv_len == p.kv_lens.given()) {
-    return refuse(status, StatusCode::bad_length, "%s; expected exactly one of them",
-                  p.has_kv_len ? "both kv_len and kv_lens are set" : "neither kv_len nor kv_lens is set");
+    return refuse(
+        status, StatusCode::bad_length, "%s; expected exactly one of them",
+        p.has_kv_len ? "both kv_len and kv_lens are set" : "neither kv_len nor kv_lens is set");
   }
   if (p.has_q_pos && p.q_positions.given()) {
     return refuse(status, StatusCode::bad_position,
@@ -178,8 +185,9 @@ inline bool attach_block_map(Status& status, DenseMask& dense, const BlockMap* m
   if (map == nullptr) return true;
   const Tensor& built = storage_of(*map).mask;
   if (!built.given || !dense.values.given || !same_view(built, dense.values)) {
-    return refuse(status, StatusCode::bad_option,
-                  "block_map was not built from dense_mask; expected BlockMap::build on the same view");
+    return refuse(
+        status, StatusCode::bad_option,
+        "block_map was not built from dense_mask; expected BlockMap::build on the same view");
   }
   dense.block_map = storage_of(*map).blocks;
   return true;

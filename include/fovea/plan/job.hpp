@@ -26,14 +26,15 @@ struct Backend {
   bool writes_weights;
 };
 
-using WriteTokens = void (*)(const Operand& from, const Operand& to, const AddressingRule& addressing,
-                             const DestinationRule& destination);
+using WriteTokens = void (*)(const Operand& from, const Operand& to,
+                             const AddressingRule& addressing, const DestinationRule& destination);
 
 struct PartialTensors {
   Tensor out, lse;
 };
 
-using MergeRows = void (*)(const PartialTensors& a, const PartialTensors& b, const PartialTensors& result);
+using MergeRows = void (*)(const PartialTensors& a, const PartialTensors& b,
+                           const PartialTensors& result);
 
 // Everything that one ISA compiles.
 struct KernelTable {

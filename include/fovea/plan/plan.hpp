@@ -93,7 +93,8 @@ void run_phases(const PlanState& plan, Executor& executor, char* workspace) {
     }
   });
   if (!needs_merge) return;
-  executor.run([&](auto worker) { plan.backend.merge(plan.job, static_cast<int>(worker), workspace); });
+  executor.run(
+      [&](auto worker) { plan.backend.merge(plan.job, static_cast<int>(worker), workspace); });
 }
 
 template <class Executor>
@@ -182,8 +183,8 @@ namespace detail {
 inline namespace FOVEA_ABI {
 
 template <class Q, class K, class V>
-Plan make_plan(const Backend& backend, const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
-               const Options& options, int workers, Phases phases) {
+Plan make_plan(const Backend& backend, const Q& q, const KVCacheView<K, V>& cache,
+               const AnyView& out, const Options& options, int workers, Phases phases) {
   Plan plan;
   Problem& p = state_of(plan).job.problem;
   p.q = lower_operand(q);
@@ -199,10 +200,11 @@ inline std::size_t max_workspace_size(const Backend& backend, const Shape& shape
   constexpr Index most = Index{1} << 32;
   const auto within = [](Index x, Index low, Index high) { return x >= low && x <= high; };
   Status status;
-  const bool valid = check_workers(status, workers) && check_heads(status, shape.q_heads, shape.kv_heads) &&
-                     within(shape.q_heads, 0, 1 << 24) && within(shape.kv_heads, 1, 1 << 24) &&
-                     within(shape.key_dim, 1, max_head_dim) && within(shape.value_dim, 1, max_head_dim) &&
-                     within(shape.max_q_len, 0, most) && within(shape.max_kv_len, 0, most);
+  const bool valid =
+      check_workers(status, workers) && check_heads(status, shape.q_heads, shape.kv_heads) &&
+      within(shape.q_heads, 0, 1 << 24) && within(shape.kv_heads, 1, 1 << 24) &&
+      within(shape.key_dim, 1, max_head_dim) && within(shape.value_dim, 1, max_head_dim) &&
+      within(shape.max_q_len, 0, most) && within(shape.max_kv_len, 0, most);
   return valid ? workspace_bytes(backend.worker_bytes(shape, workers > 1), workers) : 0;
 }
 

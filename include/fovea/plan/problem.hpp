@@ -61,8 +61,13 @@ inline Sequence sequence_of(const Problem& p, Index index) {
   Index q_pos = p.has_q_pos ? p.q_pos : max(kv_len, 0) - q_len;
   if (p.q_positions.given()) q_pos = p.q_positions[index];
   const SlotMap slots{&p.addressing, index, p.k.values.extent.token};
-  return {ragged ? 0 : index, q_begin, q_len, q_pos, kv_len,
-          slots.has_positions() ? slots.capacity : kv_len, slots};
+  return {ragged ? 0 : index,
+          q_begin,
+          q_len,
+          q_pos,
+          kv_len,
+          slots.has_positions() ? slots.capacity : kv_len,
+          slots};
 }
 
 // Here and below, `tokens` counts from the sequence's first query.
@@ -103,7 +108,8 @@ inline Cover cover_of(const Problem& p, const Sequence& s, const Range& heads, c
 }
 
 FOVEA_INLINE void count_pairs(const Problem& p, Index rows, Index keys) {
-  if (p.pairs_computed != nullptr) __atomic_fetch_add(p.pairs_computed, rows * keys, __ATOMIC_RELAXED);
+  if (p.pairs_computed != nullptr)
+    __atomic_fetch_add(p.pairs_computed, rows * keys, __ATOMIC_RELAXED);
 }
 
 }  // namespace FOVEA_ABI

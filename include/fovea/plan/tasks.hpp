@@ -41,11 +41,12 @@ struct Task {
   FOVEA_INLINE Index row_count() const { return groups.size() * rows.size(); }
 };
 
-inline Splits split_evenly(const Problem& p, const Sequence& s, Index most) {
+// Into at most `most` splits, and no more than there are tiles.
+inline Splits split_evenly(const Problem& p, const Sequence& s, Index tile_keys, Index most) {
   const Range window = visible_keys(p, s, {0, s.q_len}).window;
   const Index first = round_down(window.begin, key_block);
   const Index length = max(window.end - first, 1);
-  const Index count = clamp(ceil_div(length, max_tile_keys), 1, most);
+  const Index count = clamp(ceil_div(length, tile_keys), 1, most);
   const Index keys = round_up(ceil_div(length, count), key_block);
   return {ceil_div(length, keys), first, keys};
 }
@@ -54,8 +55,10 @@ inline Splits split_evenly(const Problem& p, const Sequence& s, Index most) {
 template <class Visit>
 void for_each_tile(const Problem& p, const Task& task, Index tile_keys, const Visit& visit) {
   const Sequence& s = task.sequence;
-  const Sight sight = p.visit_hidden ? stored_keys(p, s) : visible_keys(p, s, task.tokens(task.rows));
-  const Range parts[] = {intersect({0, sight.pinned}, task.keys), intersect(sight.window, task.keys)};
+  const Sight sight =
+      p.visit_hidden ? stored_keys(p, s) : visible_keys(p, s, task.tokens(task.rows));
+  const Range parts[] = {intersect({0, sight.pinned}, task.keys),
+                         intersect(sight.window, task.keys)};
   Index origin = -max_position;
   for (const Range& part : parts) {
     if (part.empty()) continue;
@@ -70,8 +73,11 @@ void for_each_tile(const Problem& p, const Task& task, Index tile_keys, const Vi
 class SequenceTasks {
  public:
   SequenceTasks(const Problem& problem, const Sequence& sequence, const Blocking& blocking)
-      : problem_(problem), sequence_(sequence), blocking_(blocking),
-        groups_(problem.shape.q_heads / blocking.group), rows_(sequence.q_len * blocking.group) {
+      : problem_(problem),
+        sequence_(sequence),
+        blocking_(blocking),
+        groups_(problem.shape.q_heads / blocking.group),
+        rows_(sequence.q_len * blocking.group) {
     for (Index row = 0; row < rows_; row += blocking.rows) group_cost_ += cost_of(row_block(row));
   }
 
@@ -91,7 +97,8 @@ class SequenceTasks {
         const Index each = groups.size() * cost_of(row_block(row)) / splits;
         for (Index split = 0; split < splits; ++split) {
           const Index middle = spent + each * (keep_together ? splits : 2 * split + 1) / 2;
-          if (middle >= share.begin && middle < share.end) visit(task(groups, row_block(row), split));
+          if (middle >= share.begin && middle < share.end)
+            visit(task(groups, row_block(row), split));
         }
         spent += each * splits;
       }

@@ -64,11 +64,13 @@ FOVEA_NOINLINE void read_lines(const Lines& from, float* to, Index pitch) {
 #pragma GCC unroll 4
     for (Index i = 0; i < whole; i += Format::step, at += Format::step_bytes) {
       FOVEA_UNROLL
-      for (int j = 0; j < Format::step; j += Isa::lanes) Isa::store(to + i + j, Format::load(at, j));
+      for (int j = 0; j < Format::step; j += Isa::lanes)
+        Isa::store(to + i + j, Format::load(at, j));
     }
     if constexpr (!is_block(dtype_of<T>())) {
       const auto* elements = reinterpret_cast<const T*>(first);
-      for (Index i = whole; i < lines.length; ++i) to[i] = static_cast<float>(elements[i * lines.stride]);
+      for (Index i = whole; i < lines.length; ++i)
+        to[i] = static_cast<float>(elements[i * lines.stride]);
     }
   }
 }
@@ -103,7 +105,8 @@ void write_line(const float* from, Index count, T* to, Index stride) {
 
 // For f32, f16 and bf16.
 template <class Isa>
-FOVEA_NOINLINE void write_scalars(const float* from, Index count, DType type, char* to, Index stride) {
+FOVEA_NOINLINE void write_scalars(const float* from, Index count, DType type, char* to,
+                                  Index stride) {
   switch (type) {
     case DType::f32: return write_line<Isa>(from, count, reinterpret_cast<float*>(to), stride);
     case DType::f16: return write_line<Isa>(from, count, reinterpret_cast<f16*>(to), stride);
@@ -119,7 +122,8 @@ struct Grid {
 };
 
 template <Index Size>
-FOVEA_INLINE void copy_grid(const Grid<const char> from, const Grid<char> to, Index outer, Index inner) {
+FOVEA_INLINE void copy_grid(const Grid<const char> from, const Grid<char> to, Index outer,
+                            Index inner) {
   for (Index i = 0; i < outer; ++i) {
     const char* source = from.data + i * from.outer * Size;
     char* target = to.data + i * to.outer * Size;

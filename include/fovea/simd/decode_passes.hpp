@@ -37,7 +37,8 @@ struct DecodeSource {
 FOVEA_INLINE constexpr Index with_spare_row(Index rows) { return rows % 4 == 3 ? rows + 1 : rows; }
 
 // scores[head][row][key] and features[head][row][feature], with room for a spare row per head.
-// The K pass reads queries from `features` and writes `scores`; the V pass does the reverse.
+// The K pass reads queries from `features` and gives `scores`; the V pass does the reverse.
+// Dot products overwrite their result, and weighted sums add to it.
 struct DecodeOperands {
   Index heads, rows, keys, dim;
   float* scores;
@@ -45,7 +46,9 @@ struct DecodeOperands {
   Index feature_pitch;
 };
 
-inline constexpr Index decode_score_pitch = skewed(512);
+// One serial sum, so that leaving hidden blocks out of a tile changes no rounding.
+inline constexpr Index max_decode_keys = max_serial_sum;
+inline constexpr Index decode_score_pitch = max_decode_keys + max_lanes;
 
 using DecodePass = void (*)(const DecodeSource&, const DecodeOperands&, Prefetcher&);
 
@@ -53,34 +56,35 @@ template <class Isa, class T>
 class DecodePasses {
  public:
   static void score(const DecodeSource& k, const DecodeOperands& x, Prefetcher& ahead) {
-    if constexpr (can_be_feature_major) {
-      if (k.strip_count > 0) return score_strips(k, x, ahead);
-    }
-    for_each_block(k, x, [&](auto rows, const Block& block) FOVEA_INLINE_LAMBDA {
-      score_block<rows>(block, whole_steps(x.dim), x.feature_pitch, ahead);
-    });
+    for_each_row_group(
+        x, [&](auto rows, const DecodeOperands& group, Index first_row) FOVEA_INLINE_LAMBDA {
+          Stream stream{first_row == 0 ? &ahead : nullptr};
+          if constexpr (is_plain) {
+            if (k.strip_count > 0) return score_strips<rows>(k, group, stream);
+          }
+          score_rows<rows>(k, group, stream);
+        });
   }
 
   static void mix(const DecodeSource& v, const DecodeOperands& x, Prefetcher& ahead) {
-    if constexpr (can_be_feature_major) {
-      if (v.strip_count > 0) return mix_strips(v, x, ahead);
-    }
-    fill_zero(x.features, x.heads * with_spare_row(x.rows) * x.feature_pitch);
-    for_each_block(v, x, [&](auto rows, const Block& block) FOVEA_INLINE_LAMBDA {
-      add_weighted<rows, widest<rows>>(KeyLines{block.keys, block.offset}, decode_block,
-                                       {block.scores, decode_score_pitch},
-                                       {block.features, x.feature_pitch}, {0, whole_steps(x.dim)},
-                                       ahead, block.prefetches);
-    });
+    for_each_row_group(
+        x, [&](auto rows, const DecodeOperands& group, Index first_row) FOVEA_INLINE_LAMBDA {
+          Stream stream{first_row == 0 ? &ahead : nullptr};
+          if constexpr (is_plain) {
+            if (v.strip_count > 0) return mix_strips<rows>(v, group, stream);
+          }
+          mix_rows<rows>(v, group, stream);
+        });
   }
 
  private:
   using Vec = VecOf<Isa>;
   using Format = Reader<Isa, T>;
+  using Dots = Vectors<Isa, Isa::decode_sums>;
   static constexpr int lanes = Isa::lanes;
-  static constexpr bool can_be_feature_major = !is_block(dtype_of<T>());
+  static constexpr bool is_plain = !is_block(dtype_of<T>());
 
-  // Lines per dot-product step, and vectors per weighted-sum step, that go with `Rows` rows.
+  // Lines per step of dot products, and vectors per step of weighted sums, for `Rows` rows.
   template <int Rows>
   static constexpr int abreast = Isa::decode_sums / Rows;
   template <int Rows>
@@ -91,189 +95,223 @@ class DecodePasses {
     Index pitch;
   };
 
-  struct Span {
-    Index begin, end;
-  };
+  // Prefetches as many bytes as the loops read. Later groups of rows find them in the cache.
+  struct Stream {
+    Prefetcher* ahead;
+    std::uintptr_t next = 0;
 
-  // 16 keys of one head, and a group of rows.
-  struct Block {
-    const char* const* keys;
-    Index offset;
-    float *scores, *features;
-    bool prefetches;  // only the first group of rows moves the prefetcher on
-  };
+    FOVEA_INLINE void begin(Index size, const void* idle) {
+      next = ahead != nullptr ? ahead->take(size, idle) : reinterpret_cast<std::uintptr_t>(idle);
+    }
 
-  struct KeyLines {
-    const char* const* keys;
-    Index offset;
-    FOVEA_INLINE const char* at(Index line, Index bytes) const { return keys[line] + (offset + bytes); }
-  };
-
-  struct FeatureLines {
-    const char* first;
-    Index pitch;
-    FOVEA_INLINE const char* at(Index line, Index bytes) const { return first + bytes + line * pitch; }
+    template <Index Size>
+    FOVEA_INLINE void step() {
+      FOVEA_UNROLL
+      for (std::uintptr_t i = 0; i < Size; i += Prefetcher::line) Prefetcher::fetch(next + i);
+      next += Size;
+    }
   };
 
   FOVEA_INLINE static Index whole_steps(Index count) { return round_up(count, Format::step); }
-  FOVEA_INLINE static Index bytes(Index count) { return count * Format::step_bytes / Format::step; }
+  FOVEA_INLINE static constexpr Index bytes(Index count) {
+    return count * Format::step_bytes / Format::step;
+  }
 
+  // In what `visit` gets, `rows` is the distance in rows from one head to the next.
   template <class Visit>
-  FOVEA_INLINE static void for_each_row_group(Index rows, const Visit& visit) {
+  FOVEA_INLINE static void for_each_row_group(const DecodeOperands& x, const Visit& visit) {
+    const auto from = [&](Index row) FOVEA_INLINE_LAMBDA {
+      return DecodeOperands{x.heads,
+                            with_spare_row(x.rows),
+                            x.keys,
+                            x.dim,
+                            x.scores + row * decode_score_pitch,
+                            x.features + row * x.feature_pitch,
+                            x.feature_pitch};
+    };
     Index row = 0;
-    for (; row + 3 <= rows; row += 4) visit(std::integral_constant<int, 4>{}, row);
-    if (rows - row == 2) visit(std::integral_constant<int, 2>{}, row);
-    if (rows - row == 1) visit(std::integral_constant<int, 1>{}, row);
+    for (; row + 3 <= x.rows; row += 4) visit(std::integral_constant<int, 4>{}, from(row), row);
+    if (x.rows - row == 2) visit(std::integral_constant<int, 2>{}, from(row), row);
+    if (x.rows - row == 1) visit(std::integral_constant<int, 1>{}, from(row), row);
   }
 
-  // Heads are the inner loop, so that a token-major cache is read in the order of its addresses.
-  template <class Visit>
-  FOVEA_INLINE static void for_each_block(const DecodeSource& source, const DecodeOperands& x,
-                                          const Visit& visit) {
-    for (Index key = 0; key < x.keys; key += decode_block) {
-      for (Index head = 0; head < x.heads; ++head) {
-        for_each_row_group(x.rows, [&](auto rows, Index row) FOVEA_INLINE_LAMBDA {
-          const Index first = head * with_spare_row(x.rows) + row;
-          visit(rows, Block{source.key_rows + key, head * source.head_bytes,
-                            x.scores + first * decode_score_pitch + key,
-                            x.features + first * x.feature_pitch, row == 0});
-        });
-      }
-    }
-  }
-
-  // sums[row][line] += lines[line] * factors[row], lane by lane, over `length` elements.
-  template <int Rows, class Lines>
-  FOVEA_INLINE static void add_products(Vectors<Isa, Isa::decode_sums>& sums, const Lines& lines,
-                                        Index length, const Matrix factors) {
+  // sums[row][line] += line_at(line) * factors[row], lane by lane, over `length` elements.
+  template <int Rows, class LineAt>
+  FOVEA_INLINE static void add_products(Dots& sums, const LineAt& line_at, Index length,
+                                        const Matrix factors, Stream& stream) {
     constexpr int count = abreast<Rows>;
-    const char* starts[decode_block];
+    const char* lines[decode_block];
     FOVEA_UNROLL
-    for (int line = 0; line < count; ++line) starts[line] = lines(line);
-#pragma GCC unroll 2
-    for (Index i = 0, offset = 0; i < length; i += Format::step, offset += Format::step_bytes) {
+    for (int line = 0; line < count; ++line) lines[line] = line_at(line);
+    Index offset = 0;
+    const float* column = factors.data;
+    const float* const end = column + length;
+    do {
+      stream.template step<count * Format::step_bytes>();
       FOVEA_UNROLL
       for (int within = 0; within < Format::step; within += lanes) {
         Vectors<Isa, Rows> factor;
         FOVEA_UNROLL
-        for (int r = 0; r < Rows; ++r) {
-          factor[r] = Isa::opaque(Isa::load(factors.data + r * factors.pitch + i + within));
-        }
+        for (int r = 0; r < Rows; ++r)
+          factor[r] = Isa::opaque(Isa::load(column + r * factors.pitch + within));
         FOVEA_UNROLL
         for (int line = 0; line < count; ++line) {
-          const Vec x = Isa::opaque(Format::load(starts[line] + offset, within));
+          const Vec x = in_register<Rows>(Format::load(lines[line] + offset, within));
           FOVEA_UNROLL
-          for (int r = 0; r < Rows; ++r) sums[r * count + line] = Isa::fma(x, factor[r], sums[r * count + line]);
+          for (int r = 0; r < Rows; ++r)
+            sums[r * count + line] = Isa::fma(x, factor[r], sums[r * count + line]);
         }
       }
-    }
+      offset += Format::step_bytes;
+      column += Format::step;
+    } while (column != end);
+  }
+
+  // Keeps the compiler from loading a value again for each row that uses it.
+  template <int Rows>
+  FOVEA_INLINE static Vec in_register(Vec x) {
+    return Rows > 1 ? Isa::opaque(x) : x;
   }
 
   template <int Rows>
-  FOVEA_INLINE static void store_dots(const Vectors<Isa, Isa::decode_sums>& sums, const Matrix to) {
+  FOVEA_INLINE static void store_dots(const Dots& sums, const Matrix to) {
     constexpr int count = abreast<Rows>;
     float dots[max_lanes];
     store_sums<Isa>(dots, sums);
     FOVEA_UNROLL
-    for (int r = 0; r < Rows; ++r) copy_bytes(to.data + r * to.pitch, dots + r * count, 4 * count);
+    for (int r = 0; r < Rows; ++r)
+      copy_bytes(to.data + r * to.pitch, dots + r * count, Index{4} * count);
   }
 
-  // out[row][column] += sum over lines of weights[row][line] * lines[line][column].
+  // out[row][column] += sum over `count` lines of weights[row][line] * line_at(line)[column].
   // Takes `Width` vectors of columns at a time, then halves it for what is left.
-  template <int Rows, int Width, class Lines>
-  FOVEA_NOINLINE static void add_weighted(const Lines lines, Index count, const Matrix weights,
-                                          const Matrix out, Span columns, Prefetcher& ahead,
-                                          bool prefetches) {
-    for (; columns.begin + Width * lanes <= columns.end; columns.begin += Width * lanes) {
-      if (prefetches) ahead.advance(count * bytes(Width * lanes));
-      const Index offset = columns.begin / Format::step * Format::step_bytes;
-      const Index within = Width * lanes < Format::step ? columns.begin % Format::step : 0;
-      float* const to = out.data + columns.begin;
+  template <int Rows, int Width, class LineAt>
+  FOVEA_INLINE static void add_weighted(const LineAt& line_at, Index count, const Matrix weights,
+                                        const Matrix out, Index column, Index end, Stream& stream) {
+    for (; column + Width * lanes <= end; column += Width * lanes) {
+      const Index offset = bytes(column & -Index{Format::step});
+      const Index within = Width * lanes < Format::step ? column & (Format::step - 1) : 0;
+      float* const to = out.data + column;
       Vectors<Isa, Rows * Width> sums;
       FOVEA_UNROLL
-      for (int i = 0; i < Rows * Width; ++i) sums[i] = Isa::load(to + i / Width * out.pitch + i % Width * lanes);
-#pragma GCC unroll 2
+      for (int i = 0; i < Rows * Width; ++i)
+        sums[i] = Isa::load(to + i / Width * out.pitch + i % Width * lanes);
+#pragma GCC unroll 4
       for (Index line = 0; line < count; ++line) {
-        const char* const at = lines.at(line, offset);
+        stream.template step<bytes(Width * lanes)>();
+        const char* const at = line_at(line) + offset;
         Vectors<Isa, Rows> weight;
         FOVEA_UNROLL
-        for (int r = 0; r < Rows; ++r) weight[r] = Isa::splat(weights.data[r * weights.pitch + line]);
+        for (int r = 0; r < Rows; ++r)
+          weight[r] = Isa::splat(weights.data[r * weights.pitch + line]);
         FOVEA_UNROLL
         for (int c = 0; c < Width; ++c) {
-          const Vec x = Isa::opaque(Format::load(at + c * lanes / Format::step * Format::step_bytes,
-                                                 within + c * lanes % Format::step));
+          const Vec x =
+              in_register<Rows>(Format::load(at + c * lanes / Format::step * Format::step_bytes,
+                                             within + c * lanes % Format::step));
           FOVEA_UNROLL
-          for (int r = 0; r < Rows; ++r) sums[r * Width + c] = Isa::fma(x, weight[r], sums[r * Width + c]);
+          for (int r = 0; r < Rows; ++r)
+            sums[r * Width + c] = Isa::fma(x, weight[r], sums[r * Width + c]);
         }
       }
       FOVEA_UNROLL
-      for (int i = 0; i < Rows * Width; ++i) Isa::store(to + i / Width * out.pitch + i % Width * lanes, sums[i]);
+      for (int i = 0; i < Rows * Width; ++i)
+        Isa::store(to + i / Width * out.pitch + i % Width * lanes, sums[i]);
     }
-    if constexpr (Width > 1) {
-      if (columns.begin == columns.end) return;
-      add_weighted<Rows, Width / 2>(lines, count, weights, out, columns, ahead, prefetches);
-    }
+    if constexpr (Width > 1)
+      add_weighted<Rows, Width / 2>(line_at, count, weights, out, column, end, stream);
   }
 
-  template <int Rows>
-  FOVEA_NOINLINE static void score_block(const Block block, Index length, Index query_pitch,
-                                         Prefetcher& ahead) {
-    for (Index key = 0; key < decode_block; key += abreast<Rows>) {
-      if (block.prefetches) ahead.advance(abreast<Rows> * bytes(length));
-      auto sums = Vectors<Isa, Isa::decode_sums>::filled(0);
-      add_products<Rows>(sums, [&](int i) FOVEA_INLINE_LAMBDA { return block.keys[key + i] + block.offset; },
-                         length, {block.features, query_pitch});
-      store_dots<Rows>(sums, {block.scores + key, decode_score_pitch});
-    }
-  }
-
-  static void score_strips(const DecodeSource& k, const DecodeOperands& x, Prefetcher& ahead) {
-    for (Index row = 0; row < with_spare_row(x.rows); ++row) {
-      fill_zero(x.scores + row * decode_score_pitch, x.keys);
-    }
-    float* scores = x.scores;
-    for (const Strip* strip = k.strips; strip != k.strips + k.strip_count; scores += strip++->keys) {
-      for (Index feature = 0; feature < x.dim; feature += decode_block) {
-        for_each_row_group(x.rows, [&](auto rows, Index row) FOVEA_INLINE_LAMBDA {
-          add_weighted<rows, widest<rows>>(
-              FeatureLines{strip->data + feature * strip->pitch_bytes, strip->pitch_bytes},
-              min(decode_block, x.dim - feature),
-              {x.features + row * x.feature_pitch + feature, x.feature_pitch},
-              {scores + row * decode_score_pitch, decode_score_pitch}, {0, strip->keys}, ahead, row == 0);
-        });
+  // Heads are the inner loop, so that a token-major cache is read in the order of its addresses.
+  template <class Visit>
+  FOVEA_INLINE static void for_each_block(const DecodeSource source, const DecodeOperands x,
+                                          Stream& stream, const Visit& visit) {
+    for (Index key = 0; key < x.keys; key += decode_block) {
+      const char* const* const keys = source.key_rows + key;
+      for (Index head = 0; head < x.heads; ++head) {
+        const Index offset = head * source.head_bytes;
+        stream.begin(decode_block * bytes(x.dim), keys[0] + offset);
+        visit([=](Index i) FOVEA_INLINE_LAMBDA { return keys[i] + offset; },
+              Matrix{x.scores + head * x.rows * decode_score_pitch + key, decode_score_pitch},
+              Matrix{x.features + head * x.rows * x.feature_pitch, x.feature_pitch});
       }
     }
   }
 
   template <int Rows>
-  FOVEA_NOINLINE static void mix_features(const DecodeSource& v, const DecodeOperands& x, Index row,
-                                          Index first, Prefetcher& ahead) {
-    // Prefetching between pieces of a strip keeps the bursts short.
-    constexpr Index piece = 128;
-    for (Index feature = first; feature < min(first + decode_block, x.dim); feature += abreast<Rows>) {
-      auto sums = Vectors<Isa, Isa::decode_sums>::filled(0);
-      float* weights = x.scores + row * decode_score_pitch;
-      for (const Strip* strip = v.strips; strip != v.strips + v.strip_count; weights += strip++->keys) {
-        for (Index key = 0; key < strip->keys; key += piece) {
-          const Index length = min(piece, strip->keys - key);
-          if (row == 0) ahead.advance(abreast<Rows> * bytes(length));
-          // Past the last feature, repeat it: those sums land in the padding.
-          const auto line = [&](int i) FOVEA_INLINE_LAMBDA {
-            return strip->data + min(feature + i, x.dim - 1) * strip->pitch_bytes + bytes(key);
-          };
-          add_products<Rows>(sums, line, length, {weights + key, decode_score_pitch});
+  FOVEA_NOINLINE static void score_rows(const DecodeSource& k, const DecodeOperands& x,
+                                        Stream stream) {
+    const Index length = whole_steps(x.dim);
+    for_each_block(k, x, stream,
+                   [&](const auto key_at, const Matrix scores, const Matrix queries)
+                       FOVEA_INLINE_LAMBDA {
+                         for (Index key = 0; key < decode_block; key += abreast<Rows>) {
+                           Dots sums = Dots::filled(0);
+                           add_products<Rows>(
+                               sums, [&](int i) FOVEA_INLINE_LAMBDA { return key_at(key + i); },
+                               length, queries, stream);
+                           store_dots<Rows>(sums, {scores.data + key, scores.pitch});
+                         }
+                       });
+  }
+
+  template <int Rows>
+  FOVEA_NOINLINE static void mix_rows(const DecodeSource& v, const DecodeOperands& x,
+                                      Stream stream) {
+    const Index length = whole_steps(x.dim);
+    for_each_block(
+        v, x, stream,
+        [&](const auto key_at, const Matrix weights, const Matrix out) FOVEA_INLINE_LAMBDA {
+          add_weighted<Rows, widest<Rows>>(key_at, decode_block, weights, out, 0, length, stream);
+        });
+  }
+
+  template <int Rows>
+  FOVEA_NOINLINE static void score_strips(const DecodeSource k, const DecodeOperands x,
+                                          Stream stream) {
+    // Few enough lines that a power-of-two pitch does not overflow one set of the L1 cache.
+    constexpr Index lines = 8;
+    constexpr Index piece = 64;
+    float* scores = x.scores;
+    for (const Strip* next = k.strips; next != k.strips + k.strip_count; scores += next++->keys) {
+      const Strip strip = *next;
+      for (Index feature = 0; feature < x.dim; feature += lines) {
+        const char* const first = strip.data + feature * strip.pitch_bytes;
+        const Index count = min(lines, x.dim - feature);
+        for (Index key = 0; key < strip.keys; key += piece) {
+          const Index end = min(key + piece, strip.keys);
+          stream.begin(count * bytes(end - key), first);
+          add_weighted<Rows, widest<Rows>>(
+              [&](Index i) FOVEA_INLINE_LAMBDA { return first + i * strip.pitch_bytes; }, count,
+              {x.features + feature, x.feature_pitch}, {scores, decode_score_pitch}, key, end,
+              stream);
         }
       }
-      store_dots<Rows>(sums, {x.features + row * x.feature_pitch + feature, x.feature_pitch});
     }
   }
 
-  static void mix_strips(const DecodeSource& v, const DecodeOperands& x, Prefetcher& ahead) {
-    fill_zero(x.features, with_spare_row(x.rows) * x.feature_pitch);
-    for (Index feature = 0; feature < x.dim; feature += decode_block) {
-      for_each_row_group(x.rows, [&](auto rows, Index row) FOVEA_INLINE_LAMBDA {
-        mix_features<rows>(v, x, row, feature, ahead);
-      });
+  template <int Rows>
+  FOVEA_NOINLINE static void mix_strips(const DecodeSource v, const DecodeOperands x,
+                                        Stream stream) {
+    // Short enough that the prefetcher's bytes usually lie in one row.
+    constexpr Index piece = max(1024 / bytes(abreast<Rows>), decode_block);
+    for (Index feature = 0; feature < x.dim; feature += abreast<Rows>) {
+      Dots sums = Dots::filled(0);
+      float* weights = x.scores;
+      for (const Strip* next = v.strips; next != v.strips + v.strip_count;
+           weights += next++->keys) {
+        const Strip strip = *next;
+        for (Index key = 0; key < strip.keys; key += piece) {
+          const Index length = min(piece, strip.keys - key);
+          // Past the last feature, repeat it: those sums land in the padding.
+          const auto line_at = [&](int i) FOVEA_INLINE_LAMBDA {
+            return strip.data + min(feature + i, x.dim - 1) * strip.pitch_bytes + bytes(key);
+          };
+          stream.begin(abreast<Rows> * bytes(length), line_at(0));
+          add_products<Rows>(sums, line_at, length, {weights + key, decode_score_pitch}, stream);
+        }
+      }
+      store_dots<Rows>(sums, {x.features + feature, x.feature_pitch});
     }
   }
 };

@@ -16,7 +16,9 @@ struct Tile {
   float* data;
   Index key_step, feature_step;
 
-  FOVEA_INLINE Tile from_key(Index key) const { return {data + key * key_step, key_step, feature_step}; }
+  FOVEA_INLINE Tile from_key(Index key) const {
+    return {data + key * key_step, key_step, feature_step};
+  }
   FOVEA_INLINE float& at(Index key, Index feature) const {
     return data[key * key_step + feature * feature_step];
   }
@@ -51,7 +53,8 @@ struct FlashTile {
       for (int c = 0; c < columns; ++c) {
         const Vec x = Isa::splat(b[c * column_step]);
         FOVEA_UNROLL
-        for (int v = 0; v < Height; ++v) sums[c * Height + v] = Isa::fma(a[v], x, sums[c * Height + v]);
+        for (int v = 0; v < Height; ++v)
+          sums[c * Height + v] = Isa::fma(a[v], x, sums[c * Height + v]);
       }
     }
     return sums;
@@ -95,7 +98,8 @@ struct FlashTile {
       }
     }
     FOVEA_UNROLL
-    for (int v = 0; v < Height; ++v) rescale_and_add(state.sum + v * lanes, state.rescale + v * lanes, sum[v]);
+    for (int v = 0; v < Height; ++v)
+      rescale_and_add(state.sum + v * lanes, state.rescale + v * lanes, sum[v]);
   }
 
   // out[feature][row] = out * rescale + weights[row] . v[feature]. The tile is summed from zero and

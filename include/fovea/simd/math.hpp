@@ -6,7 +6,7 @@
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-// Weights below 2^-100 are exactly 0, so that no later product is subnormal, and so slow.
+// Weights below about 2^-100 are exactly 0, so that no later product is subnormal, and so slow.
 inline constexpr float exp_cutoff = -69.3F;
 
 template <class Isa>
@@ -14,22 +14,23 @@ struct InlineMath {
   using Vec = VecOf<Isa>;
   static constexpr const char* name = "inline";
 
-  // For x <= 0, with a relative error under 3e-7 + 2e-8 |x|. exp(0) is exactly 1.
+  // For x <= 0, with a relative error under 3e-7 + 8e-8 |x|. exp(0) is exactly 1.
   FOVEA_INLINE static Vec exp(Vec x) {
     const Vec log2e = Isa::splat(1.44269504F);
-    // Adding 1.5 * 2^23 rounds to an integer; the 127 is the exponent's bias.
-    const Vec rounder = Isa::splat(0x1.8p23F + 127);
-    const Vec cutoff = Isa::splat(exp_cutoff);
-    const Vec bounded = Isa::max(cutoff, x);
+    // Adding 1.5 * 2^23 rounds to an integer n. A bias of 100 instead of 127 makes the power of two
+    // exactly 0 at the cutoff, where n is -100. The polynomial makes up for the other 2^27.
+    const Vec rounder = Isa::splat(0x1.8p23F + 100);
+    constexpr float rest = 0x1p27F;
+    const Vec bounded = Isa::max(Isa::splat(exp_cutoff), x);
     const Vec rounded = Isa::opaque(Isa::fma(bounded, log2e, rounder));
     const Vec f = Isa::fma(bounded, log2e, Isa::opaque(rounder - rounded));
     // Minimax fit of 2^f on [-1/2, 1/2].
-    Vec y = Isa::fma(Isa::splat(1.32647352e-3F), f, Isa::splat(9.67151753e-3F));
-    y = Isa::fma(y, f, Isa::splat(5.55073377e-2F));
-    y = Isa::fma(y, f, Isa::splat(0.24022242F));
-    y = Isa::fma(y, f, Isa::splat(0.693146978F));
-    y = Isa::fma(y, f, Isa::splat(1));
-    return Isa::if_less(x, cutoff, Isa::splat(0), y * Isa::shift_to_exponent(rounded));
+    Vec y = Isa::fma(Isa::splat(1.32647352e-3F * rest), f, Isa::splat(9.67151753e-3F * rest));
+    y = Isa::fma(y, f, Isa::splat(5.55073377e-2F * rest));
+    y = Isa::fma(y, f, Isa::splat(0.24022242F * rest));
+    y = Isa::fma(y, f, Isa::splat(0.693146978F * rest));
+    y = Isa::fma(y, f, Isa::splat(rest));
+    return Isa::opaque(y * Isa::shift_to_exponent(rounded));
   }
 
   FOVEA_INLINE static Vec tanh(Vec x) {

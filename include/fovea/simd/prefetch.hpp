@@ -1,7 +1,8 @@
 // A cursor that runs ahead of a kernel through the memory that it is about to read.
 //
 // The hardware's own prefetcher stops at each page, and at each row of a strided cache. A burst
-// of prefetches would stall on the miss buffers, so micro-kernels issue a few between their steps.
+// of prefetches would stall on the miss buffers and then leave them idle, so micro-kernels spread
+// them over their own steps.
 #pragma once
 
 #include <cstdint>
@@ -20,6 +21,7 @@ class Prefetcher {
   };
 
   static constexpr Index capacity = 1088;
+  static constexpr Index line = 64;
 
   explicit Prefetcher(Segment* storage) : segments_(storage) {}
 
@@ -30,48 +32,75 @@ class Prefetcher {
     if (count_ == capacity) return;
     total_ += bytes * rows;
     const auto first = reinterpret_cast<std::uintptr_t>(data);
-    segments_[count_++] = pitch == bytes ? Segment{first, bytes * rows, 0, 1} : Segment{first, bytes, pitch, rows};
+    segments_[count_++] =
+        pitch == bytes ? Segment{first, bytes * rows, 0, 1} : Segment{first, bytes, pitch, rows};
   }
 
   Index total_bytes() const { return total_; }
 
+  FOVEA_INLINE static void fetch(std::uintptr_t address) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                       2);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  // Prefetches the next `bytes` now.
   FOVEA_INLINE void advance(Index bytes) {
-    Index credit = credit_ + bytes;
-    std::uintptr_t next = next_;
-    for (; credit > 0; credit -= line, next += line) {
-      if (next >= end_) {
-        if (!open_row(next, credit)) {
-          credit = 0;
-          break;
-        }
-      }
-      __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    if (bytes >= left_) return cross_rows(bytes);
+    fetch_in_row(bytes);
+  }
+
+  // The address of the next `bytes`, for the caller to prefetch inside its own loop. If they do
+  // not lie together, prefetches them now and returns `idle`, which the caller reads anyway.
+  FOVEA_INLINE std::uintptr_t take(Index bytes, const void* idle) {
+    if (left_ == 0) open_row();
+    if (bytes > left_) {
+      cross_rows(bytes);
+      return reinterpret_cast<std::uintptr_t>(idle);
     }
-    credit_ = credit;
-    next_ = next;
+    const std::uintptr_t first = next_;
+    pass(bytes);
+    return first;
   }
 
  private:
-  static constexpr Index line = 64;
+  FOVEA_INLINE void pass(Index bytes) {
+    next_ += static_cast<std::uintptr_t>(bytes);
+    left_ -= bytes;
+  }
 
-  FOVEA_INLINE bool open_row(std::uintptr_t& next, Index& credit) {
+  FOVEA_INLINE void fetch_in_row(Index bytes) {
+    const std::uintptr_t first = next_;
+    for (Index i = 0; i < bytes; i += line) fetch(first + static_cast<std::uintptr_t>(i));
+    pass(bytes);
+  }
+
+  FOVEA_INLINE void open_row() {
+    if (next_ % line != 0) fetch(next_);  // the end of an unaligned row
     if (current_.rows == 0) {
-      if (opened_ == count_) return false;
+      if (opened_ == count_) return;
       current_ = segments_[opened_++];
     }
-    next = current_.first / line * line;
-    end_ = current_.first + static_cast<std::uintptr_t>(current_.bytes);
-    // Only the row's own bytes count, so the cursor keeps its lead on unaligned rows.
-    credit += static_cast<Index>((end_ - next + line - 1) / line * line) - current_.bytes;
+    next_ = current_.first;
+    left_ = current_.bytes;
     current_.first += static_cast<std::uintptr_t>(current_.pitch);
     --current_.rows;
-    return true;
+  }
+
+  FOVEA_NOINLINE void cross_rows(Index bytes) {
+    while (bytes > 0) {
+      if (left_ == 0) open_row();
+      if (left_ == 0) return;
+      const Index part = min(bytes, left_);
+      fetch_in_row(part);
+      bytes -= part;
+    }
   }
 
   Segment* segments_;
   Segment current_{};
-  Index count_ = 0, opened_ = 0, total_ = 0, credit_ = 0;
-  std::uintptr_t next_ = 0, end_ = 0;
+  Index count_ = 0, opened_ = 0, total_ = 0;
+  std::uintptr_t next_ = 0;
+  Index left_ = 0;  // in the row in hand
 };
 
 }  // namespace FOVEA_ABI

@@ -80,8 +80,8 @@ void quantize_block(const float* x, q4_0& block) {
     Isa::store(codes + i, Isa::max(Isa::splat(0), Isa::if_less(code, top, code, top)));
   }
   for (Index i = 0; i < 16; ++i) {
-    block.qs[i] =
-        static_cast<std::uint8_t>(static_cast<int>(codes[i]) | static_cast<int>(codes[i + 16]) << 4);
+    block.qs[i] = static_cast<std::uint8_t>(static_cast<int>(codes[i]) |
+                                            static_cast<int>(codes[i + 16]) << 4);
   }
 }
 
@@ -91,7 +91,8 @@ template <class Isa>
 Scaling quantize_row(const float* x, Index count, bool has_zero_point, std::int8_t* codes) {
   const Extremes range = extremes_of<Isa>(x, padded(count));
   const volatile double steps = has_zero_point ? 255 : 127;
-  const double span = has_zero_point ? double{range.high} - double{range.low} : double{range.size()};
+  const double span =
+      has_zero_point ? double{range.high} - double{range.low} : double{range.size()};
   Scaling scaling{static_cast<float>(span / steps), 0};
   if (!range.finite) {
     scaling.scale = not_a_number;

@@ -21,7 +21,8 @@ FOVEA_INLINE void fill_row(float* x, Index count, float value) {
 
 template <class Isa>
 FOVEA_INLINE void scale_row(float* x, Index count, float factor) {
-  for (Index i = 0; i < count; i += Isa::lanes) Isa::store(x + i, Isa::load(x + i) * Isa::splat(factor));
+  for (Index i = 0; i < count; i += Isa::lanes)
+    Isa::store(x + i, Isa::load(x + i) * Isa::splat(factor));
 }
 
 // x = a * x + b * y
@@ -71,14 +72,16 @@ FOVEA_INLINE float row_max(const float* x, Index count, float start) {
 // What to subtract from the scores. In a row that has seen nothing, -inf - -inf would be NaN.
 FOVEA_INLINE float shift_for(float maximum) { return maximum == -infinity ? 0 : maximum; }
 
-// x = exp(x - shift). Returns the sum, added in pieces so that long rows keep their precision.
+// Sums longer than this are added in pieces, to keep their precision.
+inline constexpr Index max_serial_sum = 2048;
+
+// x = exp(x - shift). Returns the sum.
 template <class Isa, class Math>
 FOVEA_NOINLINE float exponentiate_row(float* x, Index count, float shift) {
-  constexpr Index piece = 512;
   VecOf<Isa> total = Isa::splat(0);
-  for (Index first = 0; first < count; first += piece) {
+  for (Index first = 0; first < count; first += max_serial_sum) {
     VecOf<Isa> sum = Isa::splat(0);
-    for (Index i = first, end = min(first + piece, count); i < end; i += Isa::lanes) {
+    for (Index i = first, end = min(first + max_serial_sum, count); i < end; i += Isa::lanes) {
       const VecOf<Isa> weight = Math::exp(Isa::load(x + i) - Isa::splat(shift));
       Isa::store(x + i, weight);
       sum = sum + weight;
@@ -99,9 +102,11 @@ bool all_finite(const float* x, Index count, Index lines, Index pitch) {
     Index i = 0;
     for (; i + chains * Isa::lanes <= count; i += chains * Isa::lanes) {
       FOVEA_UNROLL
-      for (int c = 0; c < chains; ++c) poison[c] = Isa::fma(Isa::load(x + i + c * Isa::lanes), zero, poison[c]);
+      for (int c = 0; c < chains; ++c)
+        poison[c] = Isa::fma(Isa::load(x + i + c * Isa::lanes), zero, poison[c]);
     }
-    for (; i + Isa::lanes <= count; i += Isa::lanes) poison[0] = Isa::fma(Isa::load(x + i), zero, poison[0]);
+    for (; i + Isa::lanes <= count; i += Isa::lanes)
+      poison[0] = Isa::fma(Isa::load(x + i), zero, poison[0]);
     for (; i < count; ++i) finite = finite && is_finite(x[i]);
   }
   return finite && !is_nan(sum_of_lanes<Isa>((poison[0] + poison[1]) + (poison[2] + poison[3])));

@@ -28,7 +28,8 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
   }
 
   FOVEA_INLINE static void store(f16* to, __m256 x) {
-    _mm_storeu_si128(reinterpret_cast<__m128i_u*>(to), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+    _mm_storeu_si128(reinterpret_cast<__m128i_u*>(to),
+                     _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
   }
 #else  // -mavx2 -mfma alone
   FOVEA_INLINE static Vec load(const f16* from) {

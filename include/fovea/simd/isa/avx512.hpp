@@ -39,7 +39,8 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
     const __m512i bytes = _mm512_maskz_cvtepu8_epi32(all, load_16_bytes(from));
     const __m512 values = _mm512_setr_ps(-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7);
     // The look-up reads only the lowest four bits of each index.
-    return _mm512_maskz_permutexvar_ps(all, high ? _mm512_maskz_srli_epi32(all, bytes, 4) : bytes, values);
+    return _mm512_maskz_permutexvar_ps(all, high ? _mm512_maskz_srli_epi32(all, bytes, 4) : bytes,
+                                       values);
   }
 
   FOVEA_INLINE static Vec splat_half(const f16* from) {

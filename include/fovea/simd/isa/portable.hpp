@@ -6,6 +6,11 @@
 
 #include "fovea/core/elements.hpp"
 
+// The tests keep their 16-lane loops out of line: inlined, they take minutes to compile.
+#ifndef FOVEA_PORTABLE_LOOP
+#define FOVEA_PORTABLE_LOOP FOVEA_INLINE
+#endif
+
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
@@ -23,20 +28,30 @@ struct Portable {
   struct Vec {
     float lane[static_cast<unsigned>(Lanes)];
 
-    friend Vec operator+(Vec a, Vec b) { return each([&](int i) { return a.lane[i] + b.lane[i]; }); }
-    friend Vec operator-(Vec a, Vec b) { return each([&](int i) { return a.lane[i] - b.lane[i]; }); }
-    friend Vec operator*(Vec a, Vec b) { return each([&](int i) { return a.lane[i] * b.lane[i]; }); }
-    friend Vec operator/(Vec a, Vec b) { return each([&](int i) { return a.lane[i] / b.lane[i]; }); }
+    friend Vec operator+(Vec a, Vec b) {
+      return each([&](int i) { return a.lane[i] + b.lane[i]; });
+    }
+    friend Vec operator-(Vec a, Vec b) {
+      return each([&](int i) { return a.lane[i] - b.lane[i]; });
+    }
+    friend Vec operator*(Vec a, Vec b) {
+      return each([&](int i) { return a.lane[i] * b.lane[i]; });
+    }
+    friend Vec operator/(Vec a, Vec b) {
+      return each([&](int i) { return a.lane[i] / b.lane[i]; });
+    }
   };
 
   template <class Lane>
-  FOVEA_INLINE static Vec each(const Lane& lane) {
+  FOVEA_PORTABLE_LOOP static Vec each(const Lane& lane) {
     Vec x;
     for (int i = 0; i < Lanes; ++i) x.lane[i] = lane(i);
     return x;
   }
 
-  static Vec splat(float x) { return each([&](int) { return x; }); }
+  static Vec splat(float x) {
+    return each([&](int) { return x; });
+  }
 
   // From float, f16, bf16 or int8, at any alignment.
   template <class T>

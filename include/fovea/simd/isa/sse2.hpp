@@ -10,7 +10,8 @@
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-// A file built with -mavx names another arch, so that it shares no xsimd function with a baseline one.
+// A file built with -mavx names another arch, so that it shares no xsimd function with a baseline
+// one.
 #if defined(__AVX__)
 using Sse2Base = XsimdBase<xsimd::sse4_2>;
 #else

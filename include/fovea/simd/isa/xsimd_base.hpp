@@ -2,7 +2,8 @@
 #pragma once
 
 #if !__has_include(<xsimd/xsimd.hpp>)
-#error "Fovea needs xsimd 8.1 or later: apt install libxsimd-dev, brew install xsimd, or conda install xsimd."
+#error \
+    "Fovea needs xsimd 8.1 or later: apt install libxsimd-dev, brew install xsimd, or conda install xsimd."
 #endif
 
 #include <xsimd/xsimd.hpp>
@@ -24,7 +25,9 @@ struct XsimdBase {
 
   // a < b ? x : y, and a == b ? x : y. A NaN in a or b chooses y.
   FOVEA_INLINE static Vec if_less(Vec a, Vec b, Vec x, Vec y) { return xsimd::select(a < b, x, y); }
-  FOVEA_INLINE static Vec if_equal(Vec a, Vec b, Vec x, Vec y) { return xsimd::select(a == b, x, y); }
+  FOVEA_INLINE static Vec if_equal(Vec a, Vec b, Vec x, Vec y) {
+    return xsimd::select(a == b, x, y);
+  }
 };
 
 }  // namespace FOVEA_ABI

@@ -1,0 +1,229 @@
+// fovea._core: the C++ API, with arrays for views and exceptions for errors.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <stdexcept>
+
+#include "fovea/fovea.hpp"
+#include "tensors.hpp"
+
+#if __has_include(<Eigen/Core>)
+#include "fovea/eigen.hpp"
+#define FOVEA_PYTHON_HAS_EIGEN
+#endif
+
+namespace fovea::python {
+namespace {
+
+using nb::handle;
+using std::int64_t;
+using Scaled = ScaledView<AnyView>;
+using Cache = KVCacheView<Scaled, Scaled>;
+
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+template <class Call>
+void without_gil(const Call& call) {
+  const nb::gil_scoped_release released;
+  const Status status = call();
+  if (!status.ok()) throw Error(status.message());
+}
+
+struct OwnedAddressing {
+  Borrowed arrays;
+  Addressing addressing;
+};
+
+struct OwnedBlockMap {
+  Borrowed arrays;
+  BlockMap map;
+};
+
+Cache cache_of(Borrowed& in, handle k, handle v, const OwnedAddressing* addressing) {
+  return {in.tensor("k", k), in.tensor("v", v),
+          addressing != nullptr ? addressing->addressing : Addressing{}};
+}
+
+template <class Kernel>
+Status attend(const Scaled& q, const Cache& cache, const AnyView& out, const Options& options,
+              [[maybe_unused]] std::optional<int> threads) {
+#ifdef _OPENMP
+  return attention<Kernel>(q, cache, out, options, threads ? OpenMP{*threads} : OpenMP{});
+#else
+  return attention<Kernel>(q, cache, out, options);
+#endif
+}
+
+auto kernel_named(const std::string& name) {
+  if (name == "auto") return attend<kernel::Auto>;
+  if (name == "flash") return attend<kernel::Flash>;
+  if (name == "decode") return attend<kernel::Decode>;
+#ifdef FOVEA_PYTHON_HAS_EIGEN
+  if (name == "gemm") return attend<kernel::Gemm>;
+  if (name == "gqa") return attend<kernel::Gqa>;
+#endif
+  throw Error("kernel is '" + name +
+              "'; expected auto, flash or decode, or in a build with Eigen, gemm or gqa");
+}
+
+WeightsStage stage_named(const std::string& name) {
+  int stage = 0;
+  for (const char* known : {"scaled", "capped", "masked", "softmax"}) {
+    if (name == known) return static_cast<WeightsStage>(stage);
+    ++stage;
+  }
+  throw Error("weights_stage is '" + name + "'; expected scaled, capped, masked or softmax");
+}
+
+void py_attention(handle q, handle k, handle v, handle out, std::optional<int64_t> kv_len,
+                  std::optional<int64_t> q_pos, std::optional<float> scale, float softcap,
+                  std::optional<Mask> mask, const OwnedAddressing* addressing, handle kv_lens,
+                  handle q_positions, handle q_offsets, handle dense_mask,
+                  const OwnedBlockMap* block_map, handle alibi_slopes, handle mask_multipliers,
+                  handle sinks, handle lse, handle weights, const std::string& weights_stage,
+                  const std::string& kernel, std::optional<int> threads) {
+  Borrowed in;
+  Options options;
+  options.kv_len = kv_len;
+  options.q_pos = q_pos;
+  options.scale = scale;
+  options.softcap = softcap;
+  options.mask = mask.value_or(Mask::none());
+  options.kv_lens = in.indices("kv_lens", kv_lens);
+  options.q_positions = in.indices("q_positions", q_positions);
+  options.q_offsets = in.indices("q_offsets", q_offsets);
+  options.dense_mask = in.view("dense_mask", dense_mask);
+  options.block_map = block_map != nullptr ? &block_map->map : nullptr;
+  options.alibi_slopes = in.floats("alibi_slopes", alibi_slopes);
+  options.mask_multipliers = in.floats("mask_multipliers", mask_multipliers);
+  options.sinks = in.floats("sinks", sinks);
+  options.lse = in.view("lse", lse);
+  options.weights = in.view("weights", weights);
+  options.weights_stage = stage_named(weights_stage);
+  const Scaled queries = in.tensor("q", q);
+  const Cache cache = cache_of(in, k, v, addressing);
+  const AnyView output = in.view("out", out);
+  const auto run = kernel_named(kernel);
+  without_gil([&] { return run(queries, cache, output, options, threads); });
+}
+
+void py_append(handle k, handle v, handle new_k, handle new_v, std::optional<int64_t> position,
+               handle positions, handle offsets, handle slots, const OwnedAddressing* addressing) {
+  if (int{position.has_value()} + int{!positions.is_none()} + int{!slots.is_none()} != 1 ||
+      (positions.is_none() && !offsets.is_none())) {
+    throw Error("expected exactly one of position, positions (with offsets, if ragged) and slots");
+  }
+  Borrowed in;
+  Destination where = position.value_or(0);
+  if (!positions.is_none())
+    where =
+        Destination::positions(in.indices("positions", positions), in.indices("offsets", offsets));
+  if (!slots.is_none()) where = Destination::slots(in.indices("slots", slots));
+  const Cache cache = cache_of(in, k, v, addressing);
+  const Scaled keys = in.tensor("new_k", new_k);
+  const Scaled values = in.tensor("new_v", new_v);
+  without_gil([&] { return append(cache, keys, values, where); });
+}
+
+void py_merge(handle out, handle lse, handle other, handle other_lse) {
+  Borrowed in;
+  const Partial total{in.view("out", out), in.view("lse", lse)};
+  const Partial part{in.view("other", other), in.view("other_lse", other_lse)};
+  without_gil([&] { return merge(total, part, total); });
+}
+
+template <class Make>
+OwnedAddressing owning(const Make& make) {
+  OwnedAddressing owned;
+  owned.addressing = make(owned.arrays);
+  return owned;
+}
+
+void bind_masks(nb::module_& m) {
+  using nb::arg;
+  const auto window = [](std::optional<int64_t> left, std::optional<int64_t> right) {
+    return Mask::window(left.value_or(Mask::unbounded), right.value_or(Mask::unbounded));
+  };
+  nb::class_<Mask>(m, "Mask")
+      .def_static("none", &Mask::none)
+      .def_static("causal", &Mask::causal)
+      .def_static("sliding_window", &Mask::sliding_window, arg("keys"))
+      .def_static("window", window, arg("left").none(), arg("right").none())
+      .def_static("chunked", &Mask::chunked, arg("size"))
+      .def("with_prefix", &Mask::with_prefix, arg("tokens"))
+      .def("with_pinned", &Mask::with_pinned, arg("tokens"));
+
+  const auto build = [](handle dense_mask) {
+    OwnedBlockMap owned;
+    const AnyView mask = owned.arrays.view("dense_mask", dense_mask);
+    without_gil([&] { return owned.map.build(mask); });
+    return owned;
+  };
+  nb::class_<OwnedBlockMap>(m, "BlockMap").def(nb::new_(build), arg("dense_mask"));
+}
+
+void bind_addressing(nb::module_& m) {
+  using nb::arg;
+  const auto ring = [](int64_t window, int64_t pinned) {
+    return OwnedAddressing{{}, Addressing::ring(window, pinned)};
+  };
+  const auto paged = [](handle table) {
+    return owning([&](Borrowed& in) {
+      const Indices ids = in.indices("table", table);
+      return Addressing::paged(ids, nb::cast<int64_t>(table.attr("shape")[nb::int_(-1)]));
+    });
+  };
+  const auto paged_csr = [](handle pages, handle offsets) {
+    return owning([&](Borrowed& in) {
+      return Addressing::paged_csr(in.indices("pages", pages), in.indices("offsets", offsets));
+    });
+  };
+  const auto slot_positions = [](handle positions) {
+    return owning([&](Borrowed& in) {
+      return Addressing::slot_positions(in.indices("positions", positions));
+    });
+  };
+  nb::class_<OwnedAddressing>(m, "Addressing")
+      .def_static("ring", ring, arg("window"), arg("pinned") = 0)
+      .def_static("paged", paged, arg("table"))
+      .def_static("paged_csr", paged_csr, arg("pages"), arg("offsets"))
+      .def_static("slot_positions", slot_positions, arg("positions"));
+}
+
+void bind_functions(nb::module_& m) {
+  using nb::arg;
+  const auto optional = [](const char* name) { return arg(name) = nb::none(); };
+  m.def(
+      "attention", py_attention, arg("q"), arg("k"), arg("v"), arg("out"), nb::kw_only(),
+      optional("kv_len"), optional("q_pos"), optional("scale"), arg("softcap") = 0.0F,
+      optional("mask"), optional("addressing"), optional("kv_lens"), optional("q_positions"),
+      optional("q_offsets"), optional("dense_mask"), optional("block_map"),
+      optional("alibi_slopes"), optional("mask_multipliers"), optional("sinks"), optional("lse"),
+      optional("weights"), arg("weights_stage") = "softmax", arg("kernel") = "auto",
+      optional("threads"),
+      "Writes softmax(scale * q k^T + bias) v to out. The keywords are those of the C++ Options.");
+  m.def("append", py_append, arg("k"), arg("v"), arg("new_k"), arg("new_v"), optional("position"),
+        nb::kw_only(), optional("positions"), optional("offsets"), optional("slots"),
+        optional("addressing"),
+        "Writes new tokens into the cache (k, v), converting or quantizing them.");
+  m.def("merge", py_merge, arg("out"), arg("lse"), arg("other"), arg("other_lse"),
+        "Merges a partial result over other keys into (out, lse).");
+  m.def("isa_name", isa_name, "The instruction set that the kernels use on this CPU.");
+  const auto cap = [](const std::optional<std::string>& name) {
+    without_gil([&] { return cap_isa(name ? name->c_str() : nullptr); });
+  };
+  m.def("cap_isa", cap, arg("name").none(),
+        "Uses at most the named instruction set; None lifts the cap.");
+}
+
+}  // namespace
+}  // namespace fovea::python
+
+NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
+  const nanobind::exception<fovea::python::Error> error(m, "Error", PyExc_ValueError);
+  fovea::python::bind_masks(m);
+  fovea::python::bind_addressing(m);
+  fovea::python::bind_functions(m);
+}

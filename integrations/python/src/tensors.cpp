@@ -1,0 +1,128 @@
+#include "tensors.hpp"
+
+#include <nanobind/stl/string.h>
+
+#include <array>
+
+namespace fovea::python {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+[[noreturn]] void reject(const char* what, const std::string& problem) {
+  throw nb::type_error((std::string(what) + " " + problem).c_str());
+}
+
+bool is(const nb::dlpack::dtype& type, Code code, int bits) {
+  return type.code == static_cast<int>(code) && type.bits == bits && type.lanes == 1;
+}
+
+// `declared` names a format that the array's own type cannot, or is empty.
+DType dtype_of(const char* what, const nb::dlpack::dtype& type, const std::string& declared) {
+  if (declared == "bf16" && type.bits == 16) return DType::bf16;
+  if (declared == "q8_0" && type.bits == 8) return DType::q8_0;
+  if (declared == "q4_0" && type.bits == 8) return DType::q4_0;
+  if (!declared.empty()) {
+    reject(what, "is declared as '" + declared +
+                     "'; expected bf16 over 16-bit items, or q8_0 or q4_0 over bytes");
+  }
+  if (is(type, Code::Float, 32)) return DType::f32;
+  if (is(type, Code::Float, 16)) return DType::f16;
+  if (is(type, Code::Bfloat, 16)) return DType::bf16;
+  if (is(type, Code::Int, 8)) return DType::i8;
+  if (is(type, Code::Bool, 8)) return DType::boolean;
+  reject(what,
+         "has an unsupported element type; expected float32, float16, bfloat16, int8 or bool");
+}
+
+Layout layout_of(const char* what, const std::string& text) {
+  for (const Layout layout : {Layout::BSHD, Layout::BHSD, Layout::BHDS}) {
+    if (text == name(layout)) return layout;
+  }
+  reject(what, "has layout '" + text + "'; expected BSHD, BHSD or BHDS");
+}
+
+}  // namespace
+
+const nb::ndarray<nb::ro>& Borrowed::import(const char* what, nb::handle object, bool& writable) {
+  nb::ndarray<> mutable_array;
+  nb::ndarray<nb::ro> array;
+  writable = nb::try_cast(object, mutable_array, false);
+  if (writable) {
+    array = nb::ndarray<nb::ro>(mutable_array);
+  } else if (!nb::try_cast(object, array, false)) {
+    reject(what, "is not a NumPy array or a DLPack tensor that can be read in place");
+  }
+  if (array.device_type() != nb::device::cpu::value) reject(what, "is not in CPU memory");
+  if (reinterpret_cast<std::uintptr_t>(array.data()) % array.itemsize() != 0) {
+    reject(what, "is not aligned to its element size");
+  }
+  return arrays_.emplace_back(std::move(array));
+}
+
+AnyView Borrowed::array_view(const char* what, nb::handle object, Layout layout,
+                             const std::string& dtype) {
+  if (object.is_none()) return {};
+  bool writable = false;
+  const auto& array = import(what, object, writable);
+  if (array.ndim() != 4) reject(what, "has " + std::to_string(array.ndim()) + " axes; expected 4");
+  const DType type = dtype_of(what, array.dtype(), dtype);
+  std::array<std::int64_t, 4> extents{};
+  std::array<std::int64_t, 4> strides{};
+  for (std::size_t axis = 0; axis < 4; ++axis) {
+    extents.at(axis) = static_cast<std::int64_t>(array.shape(axis));
+    strides.at(axis) = extents.at(axis) > 1 ? array.stride(axis) : 0;
+    if (!detail::is_block(type)) continue;
+    // From bytes to scalars.
+    std::int64_t& bytes = axis == 3 ? extents.at(axis) : strides.at(axis);
+    const std::int64_t block = detail::bytes_of(type, detail::quant_block);
+    if (bytes % block != 0 || reinterpret_cast<std::uintptr_t>(array.data()) % 2 != 0) {
+      reject(what, "is not made of whole, aligned blocks of " + std::to_string(block) + " bytes");
+    }
+    bytes = bytes / block * detail::quant_block;
+  }
+  if (writable) return {const_cast<void*>(array.data()), type, layout, extents, strides};
+  return {array.data(), type, layout, extents, strides};
+}
+
+ScaledView<AnyView> Borrowed::tensor(const char* what, nb::handle object) {
+  if (!nb::hasattr(object, "zero_points")) return {array_view(what, object, Layout::BHSD, ""), {}};
+  const Layout layout = layout_of(what, nb::str(object.attr("layout")).c_str());
+  const std::string dtype =
+      object.attr("dtype").is_none() ? "" : nb::str(object.attr("dtype")).c_str();
+  return {array_view(what, object.attr("array"), layout, dtype),
+          array_view(what, object.attr("scales"), layout, ""),
+          array_view(what, object.attr("zero_points"), layout, "")};
+}
+
+const nb::ndarray<nb::ro>& Borrowed::import_flat(const char* what, nb::handle object) {
+  bool writable = false;
+  const auto& array = import(what, object, writable);
+  std::int64_t packed = 1;
+  for (std::size_t axis = array.ndim(); axis-- > 0;
+       packed *= static_cast<std::int64_t>(array.shape(axis))) {
+    if (array.size() > 0 && array.shape(axis) > 1 && array.stride(axis) != packed)
+      reject(what, "is not contiguous");
+  }
+  return array;
+}
+
+Indices Borrowed::indices(const char* what, nb::handle object) {
+  if (object.is_none()) return {};
+  const auto& array = import_flat(what, object);
+  if (is(array.dtype(), Code::Int, 32))
+    return {static_cast<const std::int32_t*>(array.data()), array.size()};
+  if (is(array.dtype(), Code::Int, 64))
+    return {static_cast<const std::int64_t*>(array.data()), array.size()};
+  reject(what, "has an unsupported element type; expected int32 or int64");
+}
+
+Floats Borrowed::floats(const char* what, nb::handle object) {
+  if (object.is_none()) return {};
+  const auto& array = import_flat(what, object);
+  if (!is(array.dtype(), Code::Float, 32))
+    reject(what, "has an unsupported element type; expected float32");
+  return {static_cast<const float*>(array.data()), array.size()};
+}
+
+}  // namespace fovea::python

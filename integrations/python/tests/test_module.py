@@ -1,0 +1,105 @@
+import gc
+
+import numpy as np
+import pytest
+
+import fovea
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def reference(q, k, v, bias=0.0):
+    k, v = (np.repeat(x.astype(np.float64), q.shape[1] // x.shape[1], 1) for x in (k, v))
+    x = q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3]) + bias
+    weights = np.exp(x - x.max(3, keepdims=True))
+    return weights / weights.sum(3, keepdims=True) @ v
+
+
+def attend(q, k, v, **options):
+    out = np.full_like(q, np.nan)
+    fovea.attention(q, k, v, out, **options)
+    return out
+
+
+@pytest.mark.parametrize("kernel", ["auto", "flash", "decode", "gemm", "gqa"])
+@pytest.mark.parametrize("layout", ["BSHD", "BHSD", "BHDS"])
+def test_append_then_attend_in_place(kernel, layout):
+    q, k, v = normal(2, 4, 5, 32), normal(2, 2, 9, 32), normal(2, 2, 9, 32)
+    sizes = {"B": 2, "H": 2, "S": 12, "D": 32}
+    cache = [fovea.View(np.full([sizes[a] for a in layout], np.nan, "f"), layout) for _ in "kv"]
+    fovea.append(*cache, k, v, 0)
+    out = attend(q, *cache, kv_len=9, mask=fovea.Mask.causal(), kernel=kernel, threads=2)
+    causal = np.triu(np.full((5, 9), -np.inf), 5)
+    np.testing.assert_allclose(out, reference(q, k, v, causal), atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "size", "error"), [("q8_0", 68, 0.03), ("q4_0", 36, 0.4)])
+def test_block_formats_over_bytes(dtype, size, error):
+    q, k, v = normal(1, 2, 3, 64), normal(1, 2, 9, 64), normal(1, 2, 9, 64)
+    cache = [fovea.View(np.empty((1, 2, 9, size), np.uint8), dtype=dtype) for _ in "kv"]
+    fovea.append(*cache, k, v, 0)
+    np.testing.assert_allclose(attend(q, *cache, kv_len=9), reference(q, k, v), atol=error)
+
+
+def test_int8_pages_outlive_the_callers_table():
+    q, k, v = normal(1, 2, 1, 16), normal(1, 2, 7, 16), normal(1, 2, 7, 16)
+    pages = fovea.Addressing.paged(np.array([[2, 0]], np.int32))
+    gc.collect()
+    cache = [
+        fovea.View(np.empty((3, 2, 4, 16), np.int8), scales=np.empty((3, 2, 4, 1), "f"))
+        for _ in "kv"
+    ]
+    fovea.append(*cache, k, v, 0, addressing=pages)
+    out = attend(q, *cache, kv_len=7, addressing=pages)
+    np.testing.assert_allclose(out, reference(q, k, v), atol=0.03)
+
+
+def test_block_map_and_merge():
+    q, k, v = normal(1, 2, 3, 8), normal(1, 1, 40, 8), normal(1, 1, 40, 8)
+    parts = []
+    for visible in (np.arange(40) < 17, np.arange(40) >= 17):
+        mask, lse = visible[None, None, None], np.empty((1, 2, 3, 1), "f")
+        out = attend(q, k, v, kv_len=40, dense_mask=mask, block_map=fovea.BlockMap(mask), lse=lse)
+        parts += [out, lse]
+    fovea.merge(*parts)
+    np.testing.assert_allclose(parts[0], reference(q, k, v), atol=1e-5)
+
+
+def test_read_only_and_broadcast_inputs_are_accepted():
+    q, k = normal(3, 2, 1, 8), np.broadcast_to(normal(1, 1, 5, 8), (3, 1, 5, 8))
+    np.testing.assert_allclose(attend(q, k, k, kv_len=5), reference(q, k, k), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "text"),
+    [
+        ({"kv_len": 6}, fovea.Error, "kv_len is 6"),
+        ({"kernel": "fast"}, fovea.Error, "kernel is 'fast'"),
+        ({"q": np.zeros((1, 1, 1, 8))}, TypeError, "q has an unsupported element type"),
+        ({"q": normal(1, 1, 8)}, TypeError, "q has 3 axes"),
+        ({"k": [1.0]}, TypeError, "k is not a NumPy array"),
+        ({"k": normal(1, 1, 5, 8)[:, :, ::-1]}, fovea.Error, "sequence stride -8"),
+        ({"k": fovea.View(normal(1, 1, 5, 8), "SBHD")}, TypeError, "layout 'SBHD'"),
+        ({"out": np.broadcast_to(np.float32(0), (1, 1, 1, 8))}, fovea.Error, "const data"),
+        ({"sinks": np.zeros(1)}, TypeError, "expected float32"),
+    ],
+)
+def test_bad_arguments_are_named(change, error, text):
+    out = np.zeros((1, 1, 1, 8), "f")
+    call = {"q": normal(1, 1, 1, 8), "k": normal(1, 1, 5, 8), "v": normal(1, 1, 5, 8), "out": out}
+    with pytest.raises(error, match=text):
+        fovea.attention(**call | {"kv_len": 5} | change)
+    assert not out.any()
+
+
+def test_the_isa_can_be_capped():
+    best = fovea.isa_name()
+    baseline = "neon" if best.startswith("neon") else "sse2"
+    fovea.cap_isa(baseline)
+    assert fovea.isa_name() == baseline
+    fovea.cap_isa(None)
+    assert fovea.isa_name() == best

@@ -1,0 +1,115 @@
+// The C API gives what the C++ one does.
+#include "fovea/fovea.h"
+#include "support/known_answers.hpp"
+#include "support/random_spec.hpp"
+
+namespace support {
+namespace {
+
+fovea_view c_view(const AnyView& x) {
+  const fovea::Dims& e = x.extents();
+  const fovea::Dims& s = x.strides();
+  return {x.data(),
+          static_cast<int>(x.dtype()),
+          static_cast<int>(x.layout()),
+          {e[0], e[1], e[2], e[3]},
+          {s[0], s[1], s[2], s[3]}};
+}
+
+fovea_tensor c_tensor(const Scaled& x) {
+  return {c_view(x.codes), c_view(x.scales), c_view(x.zero_points)};
+}
+
+fovea_indices c_indices(const fovea::Indices& x) {
+  return {x.data(), x.size(), x.size_bytes() == 8 * x.size()};
+}
+
+fovea_cache c_cache(const Scenario& s) {
+  const auto rule = rule_of(s.cache().addressing);
+  return {c_tensor(s.k.scaled()),
+          c_tensor(s.v.scaled()),
+          static_cast<int>(s.spec.cache),
+          rule.window,
+          rule.pinned,
+          rule.table_width,
+          c_indices(rule.entries),
+          c_indices(rule.offsets)};
+}
+
+fovea_options c_options(const Scenario& s) {
+  const fovea::Options o = s.options();
+  const MaskSpec& mask = s.spec.mask;
+  return {o.kv_len.has_value(),
+          o.q_pos.has_value(),
+          o.scale.has_value(),
+          o.kv_len.value_or(0),
+          o.q_pos.value_or(0),
+          o.scale.value_or(0),
+          o.softcap,
+          static_cast<int>(s.spec.seed % 3),
+          mask.chunk > 0 ? FOVEA_MASK_CHUNKED : FOVEA_MASK_WINDOW,
+          mask.left < 0 ? INT64_MAX : mask.left,
+          mask.right < 0 ? INT64_MAX : mask.right,
+          mask.chunk,
+          mask.prefix,
+          mask.pinned,
+          c_indices(o.kv_lens),
+          c_indices(o.q_positions),
+          c_indices(o.q_offsets),
+          c_view(o.dense_mask),
+          nullptr,
+          o.alibi_slopes.data(),
+          o.mask_multipliers.data(),
+          o.sinks.data(),
+          c_view(o.lse)};
+}
+
+void run_backwards(void* /*context*/, int workers, void (*work)(const void*, int),
+                   const void* job) {
+  while (workers-- > 0) work(job, workers);
+}
+
+TEST(CApi, RandomCallsMatchTheReference) {
+  fovea_block_map* map = nullptr;
+  for (unsigned seed = 950000; seed < 950000 + sweep_size(150); ++seed) {
+    const Scenario s = random_scenario(seed);
+    const fovea_tensor q = c_tensor(s.q.scaled());
+    const fovea_cache cache = c_cache(s);
+    const fovea_view out = c_view(s.out.view());
+    fovea_options options = c_options(s);
+    if (options.dense_mask.data != nullptr) {
+      EXPECT_STREQ(fovea_block_map_build(&map, &options.dense_mask).message, "ok");
+      options.block_map = map;
+    }
+    std::vector<char> memory(fovea_max_workspace_size(
+        s.spec.q_heads, s.spec.kv_heads, s.spec.key_dim, s.spec.value_dim, 71, 2400, 3));
+    const fovea_executor executor{3, run_backwards, nullptr, memory.data(), memory.size()};
+    EXPECT_STREQ(
+        fovea_attention(&q, &cache, &out, &options, seed % 2 == 0 ? &executor : nullptr).message,
+        "ok")
+        << seed;
+    EXPECT_EQ(mismatch(s, s.expected()), "") << seed;
+  }
+  fovea_block_map_free(map);
+}
+
+TEST(CApi, MergesAndRefuses) {
+  float first[] = {1, 0};
+  float second[] = {3, 0};
+  const auto scalar = [](float* x) {
+    return fovea_packed_view(x, FOVEA_F32, FOVEA_BSHD, 1, 1, 1, 1);
+  };
+  const fovea_view views[] = {scalar(first), scalar(first + 1), scalar(second), scalar(second + 1)};
+  EXPECT_EQ(fovea_merge(views, views + 1, views + 2, views + 3).code, 0);
+  EXPECT_EQ(first[0], 2);
+  EXPECT_FLOAT_EQ(first[1], std::log(2.0F));
+  EXPECT_STREQ(fovea_attention(nullptr, nullptr, nullptr, nullptr, nullptr).message,
+               "q is null; expected a struct");
+  fovea_cache cache{};
+  cache.addressing = 9;
+  EXPECT_STREQ(fovea_append(&cache, nullptr, nullptr, nullptr).message,
+               "cache.addressing is 9; expected 0 to 4");
+}
+
+}  // namespace
+}  // namespace support

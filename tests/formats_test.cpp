@@ -1,0 +1,196 @@
+// The bytes that each format stores, on every ISA.
+#include <cstring>
+#include <random>
+
+#include "support/known_answers.hpp"
+
+namespace support {
+namespace {
+
+using Bytes = std::vector<unsigned char>;
+using fovea::bf16;
+using fovea::f16;
+
+// One row of `dim` values per token.
+Buffer encode(const fovea::detail::KernelTable& isa, const Format& format,
+              const std::vector<float>& values, int64_t dim = 32) {
+  const int64_t tokens = static_cast<int64_t>(values.size()) / dim;
+  Buffer stored(format, {1, 1, tokens, dim});
+  isa.write_tokens(
+      fovea::detail::lower_operand(fovea::view<fovea::BSHD>(values.data(), {1, tokens, 1, dim})),
+      fovea::detail::lower_operand(stored.scaled()), rule_of(fovea::Addressing{}),
+      rule_of(fovea::Destination{0}));
+  return stored;
+}
+
+TEST(Halves, EveryValueDecodesAndComesBack) {
+  for (int i = 0; i < 65536; ++i) {
+    f16 half;
+    half.bits = static_cast<std::uint16_t>(i);
+    const auto wide = static_cast<float>(half);
+    if (std::isnan(reference::decode_f16(half.bits))) {
+      ASSERT_TRUE(std::isnan(wide) && std::isnan(static_cast<float>(f16(wide)))) << i;
+    } else {
+      ASSERT_TRUE(wide == reference::decode_f16(half.bits) && f16(wide).bits == i) << i;
+    }
+  }
+}
+
+// Just below, at and just above the midpoint of each pair of neighbours, up to infinity.
+template <class Half>
+void expect_nearest_even(DType dtype, int infinity_bits) {
+  std::vector<float> values;
+  std::vector<std::uint16_t> expected;
+  const auto value_of = [](int bits) {
+    Half half;
+    half.bits = static_cast<std::uint16_t>(bits);
+    return double{static_cast<float>(half)};
+  };
+  for (int bits = 0; bits < infinity_bits; ++bits) {
+    const int step_from = bits + 1 < infinity_bits ? bits : bits - 1;
+    const double half_step = (value_of(step_from + 1) - value_of(step_from)) / 2;
+    const auto middle = static_cast<float>(value_of(bits) + half_step);
+    values.insert(values.end(), {std::nextafter(middle, 0.0F), middle,
+                                 std::nextafter(middle, INFINITY), -middle});
+    const int even = bits + bits % 2;
+    for (const int answer : {bits, even, bits + 1, 0x8000 | even})
+      expected.push_back(static_cast<std::uint16_t>(answer));
+  }
+  for (std::size_t i = 0; i < values.size(); ++i)
+    ASSERT_EQ(Half(values[i]).bits, expected[i]) << values[i];
+  for (const auto* isa : isa_tables()) {
+    EXPECT_EQ(std::memcmp(encode(*isa, {dtype}, values).bytes().data(), expected.data(),
+                          2 * expected.size()),
+              0)
+        << isa->name;
+  }
+}
+
+TEST(Halves, RoundToNearestEven) {
+  expect_nearest_even<f16>(DType::f16, 0x7c00);
+  expect_nearest_even<bf16>(DType::bf16, 0x7f80);
+}
+
+// Each operation is rounded to float by a store, whatever the compiler's flags.
+float rounded(double exact) {
+  const volatile auto value = static_cast<float>(exact);
+  return value;
+}
+
+float quotient(float a, const volatile double b) { return rounded(a / b); }
+
+void add_scale(Bytes& bytes, float d) {
+  bytes.push_back(static_cast<unsigned char>(f16(d).bits % 256));
+  bytes.push_back(static_cast<unsigned char>(f16(d).bits / 256));
+}
+
+// From the formats' definitions.
+Bytes blocks_by_definition(DType dtype, const std::vector<float>& values) {
+  Bytes bytes;
+  for (const float* x = values.data(); x != values.data() + values.size(); x += 32) {
+    const float extreme =
+        *std::max_element(x, x + 32, [](float a, float b) { return std::abs(a) < std::abs(b); });
+    if (dtype == DType::q8_0) {
+      add_scale(bytes, quotient(std::abs(extreme), 127));
+      const double factor = extreme == 0 ? 0 : quotient(127, std::abs(extreme));
+      for (int i = 0; i < 32; ++i)
+        bytes.push_back(static_cast<unsigned char>(std::lrint(rounded(x[i] * factor))));
+    } else {
+      const float d = quotient(extreme, -8);
+      add_scale(bytes, d);
+      const double factor = d == 0 ? 0 : quotient(1, d);
+      const auto code = [&](int i) {
+        return std::min(15, static_cast<int>(rounded(rounded(x[i] * factor) + 8.5)));
+      };
+      for (int i = 0; i < 16; ++i)
+        bytes.push_back(static_cast<unsigned char>(code(i) + 16 * code(i + 16)));
+    }
+  }
+  return bytes;
+}
+
+TEST(Blocks, HaveGgmlsBytes) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  std::vector<float> values(32);  // a block of zeros first
+  for (int i = 0; i < 32 * 2000; ++i) values.push_back(normal(random));
+  // Values on a grid fall on ties, and give blocks whose extremes tie in size.
+  for (int i = 0; i < 32 * 2000; ++i) values.push_back(std::round(normal(random) * 8) * 0.3F);
+  for (const DType dtype : {DType::q8_0, DType::q4_0}) {
+    for (const auto* isa : isa_tables()) {
+      EXPECT_TRUE(encode(*isa, {dtype}, values).bytes() == blocks_by_definition(dtype, values))
+          << isa->name;
+    }
+  }
+}
+
+TEST(Blocks, TiesGoToEvenAndTheFirstExtremeWins) {
+  std::vector<float> ties{127, 0.5F, 1.5F, 2.5F, -0.5F, -1.5F};
+  std::vector<float> extremes{-8, 8, 1.5F};
+  ties.resize(32);
+  extremes.resize(32);
+  for (const auto* isa : isa_tables()) {
+    const Bytes q8 = encode(*isa, {DType::q8_0}, ties).bytes();
+    EXPECT_EQ(Bytes(q8.begin(), q8.begin() + 8), (Bytes{0x00, 0x3c, 127, 0, 2, 2, 0, 254}))
+        << isa->name;
+    const Bytes q4 = encode(*isa, {DType::q4_0}, extremes).bytes();
+    EXPECT_EQ(Bytes(q4.begin(), q4.begin() + 5), (Bytes{0x00, 0x3c, 0x80, 0x8f, 0x8a}))
+        << isa->name;
+  }
+}
+
+TEST(Int8, RowsComeBackWithinHalfAStep) {
+  std::mt19937 random(2);
+  std::normal_distribution<float> normal;
+  constexpr int64_t dim = 37;
+  std::vector<float> values(dim);  // a row of zeros, then rows from all negative to all positive
+  for (int row = 1; row < 40; ++row) {
+    for (int i = 0; i < dim; ++i)
+      values.push_back(normal(random) + static_cast<float>(row - 20) / 3);
+  }
+  for (const bool zero_points : {false, true}) {
+    const Format format{DType::i8, Layout::BHDS, Spacing::padded, zero_points};
+    const Buffer first = encode(*isa_tables()[0], format, values, dim);
+    for (const auto* isa : isa_tables())
+      EXPECT_TRUE(encode(*isa, format, values, dim).bytes() == first.bytes()) << isa->name;
+    for (int64_t row = 0; row < 40; ++row) {
+      const float* x = values.data() + row * dim;
+      const double low = std::min(0.0F, *std::min_element(x, x + dim));
+      const double high = std::max(0.0F, *std::max_element(x, x + dim));
+      const double step = zero_points ? (high - low) / 255 : std::max(high, -low) / 127;
+      for (const double value : first.get({0, 0, row})) EXPECT_NEAR(value, *x++, 0.5001 * step);
+    }
+  }
+}
+
+TEST(Quantizing, KeepsNotANumber) {
+  for (const float bad : {NAN, INFINITY}) {
+    std::vector<float> values(32, 1);
+    values[19] = bad;
+    for (const DType dtype : {DType::q8_0, DType::q4_0, DType::i8}) {
+      for (const auto* isa : isa_tables()) {
+        EXPECT_TRUE(std::isnan(encode(*isa, {dtype}, values).get({0, 0, 0})[19])) << isa->name;
+      }
+    }
+  }
+}
+
+// A limit of the format, not an error of a kernel: on the unrounded keys the answer is 0.982.
+TEST(Quantizing, AnOutlierChannelFlattensFourBitKeys) {
+  std::vector<float> keys(64);
+  keys[0] = keys[32] = 80;
+  keys[1] = 2;
+  keys[33] = -2;
+  for (const auto& [dtype, answer] : {std::pair{DType::f32, 0.982014}, {DType::q4_0, 0.5}}) {
+    Spec spec = lengths(1, 2);
+    spec.spare_slots = 0;
+    const auto prepare = [&, type = dtype](Scenario& s) {
+      s.set_q([](const Place&, int64_t d) { return d == 1 ? 1 : 0; });
+      s.k = encode(*isa_tables().back(), {type}, keys);
+    };
+    expect_answer({spec, by_token({1, 0}), prepare}, answer);
+  }
+}
+
+}  // namespace
+}  // namespace support

@@ -1,0 +1,108 @@
+// Each ISA's primitives against their plain-loop definitions, and the choice of ISA at run time.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <iostream>
+#include <random>
+
+#include "fovea/fovea.hpp"
+#include "fovea/simd/isa/portable.hpp"
+#include "support/engines.hpp"
+#include "support/primitives.hpp"
+
+namespace support {
+namespace {
+
+using fovea::detail::dispatch_units;
+
+constexpr IsaProbe twin = probe_of<fovea::detail::Portable<16>>();
+
+// Those of the dispatch units that this CPU runs.
+std::vector<IsaProbe> native_probes() {
+#if defined(__x86_64__)
+  std::vector<IsaProbe> probes{probe_baseline, probe_avx2, probe_avx512, probe_avx512_bf16_vnni};
+#elif defined(__aarch64__)
+  std::vector<IsaProbe> probes{probe_baseline, probe_neon_dot_fp16_bf16};
+#else
+  std::vector<IsaProbe> probes{probe_baseline};
+#endif
+  probes.resize(isa_tables().size() - 1);
+  return probes;
+}
+
+PrimitiveInputs random_inputs(std::mt19937& random) {
+  std::normal_distribution<float> normal;
+  PrimitiveInputs in{};
+  for (int i = 0; i < 16; ++i) {
+    in.b[i] = normal(random);
+    in.c[i] = normal(random);
+    const float choices[] = {
+        normal(random), 30 * normal(random), 1e-5F * normal(random), in.b[i], 0, NAN, -INFINITY,
+        1e30F};
+    in.a[i] = choices[random() % 8];
+    // Whole numbers, so that their sums are exact in any order.
+    for (float& x : in.square[i]) x = static_cast<float>(random() % 1000);
+  }
+  for (std::uint8_t& byte : in.bytes) byte = static_cast<std::uint8_t>(random());
+  return in;
+}
+
+bool agree(double actual, double expected, double tolerance) {
+  return actual == expected || (std::isnan(actual) && std::isnan(expected)) ||
+         (std::isfinite(expected) && std::abs(actual - expected) <= tolerance * std::abs(expected));
+}
+
+void expect_primitives(const IsaProbe& probe, const PrimitiveInputs& in) {
+  PrimitiveOutputs expected{};
+  PrimitiveOutputs actual{};
+  twin.run(in, expected);
+  probe.run(in, actual);
+  for (int i = 0; i < probe.lanes; ++i) {
+    expected.of[lane_sums][i] = 0;
+    for (int j = 0; j < probe.lanes; ++j) {
+      expected.of[lane_sums][i] += in.square[i][j];
+      ASSERT_EQ(actual.transposed[i][j], in.square[j][i]);
+    }
+    for (int op = 0; op <= multiply_add; ++op) {
+      ASSERT_TRUE(agree(actual.of[op][i], expected.of[op][i], op < exact_primitives ? 0 : 3e-7))
+          << "primitive " << op << ": " << actual.of[op][i] << " for " << expected.of[op][i];
+    }
+    const double size = std::abs(in.a[i]);
+    // Between 2^-99.5 and 2^-99 the result may be either.
+    if (size < 68.6 || !(size < 69)) {
+      ASSERT_TRUE(agree(actual.of[exponential][i], size >= 69 ? 0 : std::exp(-size),
+                        size == 0 ? 0 : 3e-7 + 8e-8 * std::fmin(size, 69)))
+          << "exp(-" << size << ") is " << actual.of[exponential][i];
+    }
+    ASSERT_TRUE(agree(actual.of[hyperbolic_tangent][i], std::tanh(double{in.a[i]}), 4e-7))
+        << "tanh of " << in.a[i];
+  }
+}
+
+TEST(Isa, PrimitivesMatchTheirDefinitions) {
+  std::vector<IsaProbe> probes = native_probes();
+  probes.push_back(twin);
+  for (const IsaProbe& probe : probes) {
+    SCOPED_TRACE(probe.name);
+    std::mt19937 random(1);
+    for (int i = 0; i < 3000 && !HasFailure(); ++i) expect_primitives(probe, random_inputs(random));
+  }
+}
+
+TEST(Isa, DispatchPicksTheBestAndObeysACap) {
+  for (const auto* unit = dispatch_units; unit->kernels != nullptr; ++unit) {
+    std::cout << unit->kernels->name
+              << (unit->cpu_runs_it() ? ": runs here\n" : ": compiled only\n");
+    ASSERT_TRUE(fovea::cap_isa(unit->kernels->name).ok());
+    EXPECT_STREQ(fovea::isa_name(),
+                 unit->cpu_runs_it() ? unit->kernels->name : isa_tables().back()->name);
+  }
+  ASSERT_TRUE(fovea::cap_isa(dispatch_units->kernels->name).ok());
+  EXPECT_EQ(fovea::cap_isa("mmx").code(), fovea::StatusCode::bad_option);
+  EXPECT_STREQ(fovea::isa_name(), dispatch_units->kernels->name);
+  ASSERT_TRUE(fovea::cap_isa(nullptr).ok());
+  EXPECT_STREQ(fovea::isa_name(), isa_tables().back()->name);
+}
+
+}  // namespace
+}  // namespace support

@@ -1,0 +1,111 @@
+// Empty rows, NaN, extreme scores and stale memory.
+#include <cfloat>
+
+#include "support/known_answers.hpp"
+
+namespace support {
+namespace {
+
+std::function<void(Scenario&)> only_key(int64_t visible) {
+  return [=](Scenario& s) {
+    s.set_dense([=](const Place&, int64_t key) { return key == visible ? 0 : hidden; });
+  };
+}
+
+TEST(EmptyRows, OneVisibleKeyAmongHiddenBlocks) {
+  for (const int64_t key : {0, 512, 1024}) {
+    expect_answer({with_dense(lengths(1, 1025)), position_plus(1), only_key(key)},
+                  static_cast<double>(key + 1));
+  }
+}
+
+TEST(EmptyRows, EmptySplitsMergeToNothing) {
+  expect_answer({with_dense(lengths(1, 4096)), constant(5), only_key(4095), {1, 4}}, 5.0);
+  expect_answer({with_dense(lengths(1, 4096)), constant(5), only_key(-1), {1, 4}}, 0.0);
+}
+
+TEST(EmptyRows, GiveZerosWhateverTheQueryHolds) {
+  const auto prepare = [](Scenario& s) { s.set_q(by_token({not_a_number, 0})); };
+  Spec spec = lengths(2, 1, causal());
+  expect_answer({spec, constant(7), prepare}, Values{0, 7});
+  spec.sinks = {0};  // then the log-sum-exp of the empty row is the sink
+  expect_answer({spec, constant(7), prepare}, Values{0, 3.5});
+}
+
+TEST(EmptyRows, EmptySequencesAreWrittenToo) {
+  Spec spec = lengths(1, 1);
+  spec.sequences.push_back({1, 0});
+  expect_answer({spec, constant(5)}, [](const Place& row) { return row.batch == 0 ? 5 : 0; });
+  spec = lengths(3, 0);
+  spec.spare_slots = 0;
+  expect_answer({spec, constant(5)}, 0.0);
+}
+
+TEST(NotANumber, InTheQueryStays) {
+  for (const int64_t keys : {1, 3, 16, 17, 1100}) {
+    Spec spec = lengths(2, keys);
+    spec.softcap = keys == 3 ? 5 : 0;
+    const auto prepare = [](Scenario& s) { s.set_q(by_token({not_a_number, 0})); };
+    expect_answer({spec, constant(1), prepare}, Values{not_a_number, 1});
+  }
+}
+
+TEST(NotANumber, InAKeyOrValueReachesOnlyTheRowsThatSeeIt) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::i8, DType::q4_0}) {
+    Spec spec = lengths(2, 2, causal());
+    spec.k.dtype = spec.v.dtype = dtype;
+    expect_answer({spec, by_token({7, not_a_number})}, Values{7, not_a_number});
+    const auto prepare = [](Scenario& s) { s.set_k(by_token({1, not_a_number})); };
+    expect_answer({spec, constant(7), prepare}, Values{7, not_a_number});
+  }
+}
+
+TEST(NotANumber, InAValueStaysEvenAtAWeightOfZero) {
+  const auto prepare = [](Scenario& s) {
+    s.set_dense([](const Place&, int64_t key) { return key == 1 ? -1e4 : 0; });
+  };
+  expect_answer({with_dense(lengths(1, 2)), by_token({1, not_a_number}), prepare}, not_a_number);
+}
+
+TEST(NotANumber, InUnusedSlotsOrHiddenPagesIsIgnored) {
+  Spec spec = lengths(1, 3);
+  spec.spare_slots = 61;
+  expect_answer({spec, by_token({1, 2, 6})}, 3.0);
+  spec = lengths(1, 32, sliding(4));
+  spec.cache = CacheKind::page_table;
+  expect_answer({spec, [](const Place& key, int64_t) { return key.token < 16 ? not_a_number : 5; }},
+                5.0);
+}
+
+TEST(ExtremeScores, TheLowestFloatDoesNotHide) {
+  Spec spec = with_dense(lengths(1, 3));
+  const auto prepare = [](Scenario& s) { s.set_dense(constant(-FLT_MAX)); };
+  expect_answer({spec, by_token({1, 2, 6}), prepare}, 3.0);
+}
+
+TEST(ExtremeScores, HugeScoresPickTheLargest) {
+  const auto prepare = [](Scenario& s) {
+    s.set_q([](const Place&, int64_t d) { return d == 0 ? 1 : 0; });
+    s.set_k(by_token({-3e38, 3e38, 2.9e38}));
+  };
+  expect_answer({lengths(1, 3), by_token({1, 2, 6}), prepare}, 2.0);
+}
+
+TEST(ExtremeScores, TinyWeightsVanishQuietly) {
+  for (const double fill : {-1.0, -80.0, -90.0, -100.0, -1e30}) {
+    const auto prepare = [&](Scenario& s) {
+      s.set_dense([&](const Place&, int64_t key) { return key < 8 ? 0 : fill; });
+    };
+    expect_answer({with_dense(lengths(24, 512)), constant(1), prepare}, 1.0);
+  }
+}
+
+TEST(ExtremeScores, HalfPrecisionCachesSumInFloat) {
+  Spec spec = lengths(1, 4096);
+  spec.q.dtype = spec.k.dtype = spec.v.dtype = spec.out.dtype = DType::f16;
+  expect_answer({spec, constant(1024)}, 1024.0);
+  expect_answer({spec, constant(1)}, 1.0);
+}
+
+}  // namespace
+}  // namespace support
