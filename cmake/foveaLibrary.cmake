@@ -6,6 +6,9 @@ option(FOVEA_WITH_SLEEF "Use SLEEF's exp and tanh in Gemm and Gqa, if it is foun
 set(FOVEA_DISPATCH_OPTIMIZATION "-O2" CACHE STRING
     "Optimisation flag of fovea::dispatch in every build type; empty to follow the build type")
 
+set(FOVEA_DISPATCH_UP_TO "" CACHE STRING
+    "The last unit that fovea::dispatch compiles, such as avx2; empty for all of them")
+
 function(fovea_missing what debian brew conda)
   set(fovea_NOT_FOUND_MESSAGE
       "Fovea needs ${what}, which was not found. Install it with `apt install ${debian}`, `brew install ${brew}` or `conda install -c conda-forge ${conda}`, or add its prefix to CMAKE_PREFIX_PATH."
@@ -35,6 +38,14 @@ endmacro()
 
 function(fovea_add_dispatch include_dir)
   fovea_list_units()
+  list(FIND FOVEA_UNITS "${FOVEA_DISPATCH_UP_TO}" last)
+  if(last GREATER_EQUAL 0)
+    math(EXPR count "${last} + 1")
+    list(SUBLIST FOVEA_UNITS 0 ${count} FOVEA_UNITS)
+  elseif(FOVEA_DISPATCH_UP_TO)
+    message(FATAL_ERROR "FOVEA_DISPATCH_UP_TO is ${FOVEA_DISPATCH_UP_TO}; expected one of ${FOVEA_UNITS}.")
+  endif()
+  list(LENGTH FOVEA_UNITS count)
   set(sources "${include_dir}/fovea/dispatch/choose.cpp" "${include_dir}/fovea/dispatch/c_api.cpp")
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "${FOVEA_FLAGS_baseline}")
   foreach(unit IN LISTS FOVEA_UNITS)
@@ -54,6 +65,7 @@ function(fovea_add_dispatch include_dir)
   add_library(fovea::dispatch ALIAS fovea_dispatch)
   target_link_libraries(fovea_dispatch PUBLIC fovea::fovea)
   target_compile_definitions(fovea_dispatch PUBLIC FOVEA_DISPATCH)
+  set_property(SOURCE "${include_dir}/fovea/dispatch/choose.cpp" PROPERTY COMPILE_DEFINITIONS FOVEA_UNIT_COUNT=${count})
   target_compile_options(fovea_dispatch PRIVATE ${FOVEA_DISPATCH_OPTIMIZATION})
   # A unity build would mix the units' flags.
   set_target_properties(fovea_dispatch PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)

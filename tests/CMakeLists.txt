@@ -4,17 +4,21 @@ include(CheckCXXSymbolExists)
 
 # The sweeps reach the kernels through the units of fovea::dispatch, so each ISA is compiled once,
 # with its own flags, for every format.
-add_executable(fovea_tests
-  append_test.cpp c_api_test.cpp errors_test.cpp formats_test.cpp isa_test.cpp layouts_test.cpp
-  masks_test.cpp non_finite_test.cpp plan_test.cpp results_test.cpp same_bits_test.cpp
-  skipping_test.cpp sweep_test.cpp
-  support/buffer.cpp support/eigen_engines.cpp support/engines.cpp support/known_answers.cpp
-  support/random_spec.cpp support/scenario.cpp support/twin.cpp)
+set(test_files formats_test.cpp isa_test.cpp non_finite_test.cpp plan_test.cpp same_bits_test.cpp sweep_test.cpp)
+if(NOT FOVEA_TEST_SLICE)
+  list(APPEND test_files append_test.cpp c_api_test.cpp errors_test.cpp layouts_test.cpp masks_test.cpp
+                         results_test.cpp skipping_test.cpp)
+endif()
+add_executable(fovea_tests ${test_files} support/buffer.cpp support/eigen_engines.cpp support/engines.cpp
+                           support/known_answers.cpp support/random_spec.cpp support/scenario.cpp)
+if(NOT FOVEA_TEST_SLICE)
+  target_sources(fovea_tests PRIVATE support/twin.cpp)
+  set_source_files_properties(support/engines.cpp PROPERTIES COMPILE_DEFINITIONS FOVEA_TEST_TWIN)
+endif()
 target_link_libraries(fovea_tests PRIVATE fovea_reference fovea_native fovea::dispatch GTest::gtest_main Threads::Threads)
 
 # The tests themselves gain little from the optimiser, and compile in half the time without it.
-file(GLOB test_files *_test.cpp)
-list(FILTER test_files EXCLUDE REGEX typed_api)
+
 set_source_files_properties(${test_files} PROPERTIES COMPILE_OPTIONS -O0)
 
 fovea_list_units()

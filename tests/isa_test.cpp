@@ -26,7 +26,9 @@ std::vector<IsaProbe> native_probes() {
 #else
   std::vector<IsaProbe> probes{probe_baseline};
 #endif
-  probes.resize(isa_tables().size() - 1);
+  std::size_t count = 0;
+  while (dispatch_units[count].kernels != nullptr && dispatch_units[count].cpu_runs_it()) ++count;
+  probes.resize(count);
   return probes;
 }
 

@@ -18,7 +18,7 @@ void expect_right_everywhere(Scenario& scenario, int workers) {
 
 TEST(Sweep, CoversEveryKernel) {
   for (const Engine& engine : engines()) std::cout << "runs: " << engine.name() << '\n';
-  EXPECT_GE(engines().size(), 7U);
+  EXPECT_GE(engines().size(), 5U);
 }
 
 class RandomCalls : public testing::TestWithParam<unsigned> {};

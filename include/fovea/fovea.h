@@ -38,7 +38,7 @@ typedef struct fovea_tensor {
   fovea_view values, scales, zero_points;
 } fovea_tensor;
 
-/* Not given if `data` is null. */
+/* An optional one is not given if it is all zeros. */
 typedef struct fovea_indices {
   const void* data;
   int64_t size;

@@ -8,7 +8,10 @@ namespace support {
 
 const std::vector<const fovea::detail::KernelTable*>& isa_tables() {
   static const auto tables = [] {
-    std::vector<const fovea::detail::KernelTable*> all{&twin_kernels()};
+    std::vector<const fovea::detail::KernelTable*> all;
+#if defined(FOVEA_TEST_TWIN)
+    all.push_back(&twin_kernels());
+#endif
     for (const auto* unit = fovea::detail::dispatch_units; unit->kernels != nullptr; ++unit) {
       if (unit->cpu_runs_it()) all.push_back(unit->kernels);
     }

@@ -65,7 +65,7 @@ struct SlotMap {
   }
 
   // The longest run that starts at `key` and stops before `end`.
-  Run locate(Index key, Index end) const {
+  FOVEA_NOINLINE Run locate(Index key, Index end) const {
     Index page = sequence;
     Index slot = key;
     if (is_paged(*rule)) {

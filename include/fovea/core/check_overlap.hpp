@@ -21,7 +21,7 @@ FOVEA_INLINE Footprint footprint(const char* what, const void* data, Index bytes
   return {what, begin, begin + static_cast<std::uintptr_t>(bytes)};
 }
 
-inline Footprint footprint(const char* what, const Tensor& t) {
+FOVEA_NOINLINE inline Footprint footprint(const char* what, const Tensor& t) {
   if (!t.given || is_empty(t)) return {what, 0, 0};
   const Index last = (t.extent.batch - 1) * t.stride.batch + (t.extent.head - 1) * t.stride.head +
                      (t.extent.token - 1) * t.stride.token +

@@ -37,6 +37,9 @@ namespace detail {
 inline constexpr Index quant_block = 32;
 inline constexpr int dtype_count = 7;
 
+// Of one scalar, or of one block.
+inline constexpr Index unit_bytes[dtype_count] = {4, 2, 2, sizeof(q8_0), sizeof(q4_0), 1, 1};
+
 inline namespace FOVEA_ABI {
 
 template <class T>
@@ -68,14 +71,7 @@ FOVEA_INLINE constexpr bool is_block(DType type) {
 
 // The bytes that `scalars` values take. For a block type, `scalars` is a multiple of 32.
 FOVEA_INLINE constexpr Index bytes_of(DType type, Index scalars) {
-  switch (type) {
-    case DType::f32: return scalars * 4;
-    case DType::f16:
-    case DType::bf16: return scalars * 2;
-    case DType::q8_0: return scalars / quant_block * Index{sizeof(q8_0)};
-    case DType::q4_0: return scalars / quant_block * Index{sizeof(q4_0)};
-    default: return scalars;
-  }
+  return (scalars >> (is_block(type) ? 5 : 0)) * unit_bytes[static_cast<int>(type)];
 }
 
 }  // namespace FOVEA_ABI

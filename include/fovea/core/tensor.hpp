@@ -80,6 +80,12 @@ FOVEA_INLINE bool is_feature_major(const Tensor& t) {
   return t.stride.token == 1 && t.stride.feature != 1;
 }
 
+// Whether the heads of a token lie side by side.
+FOVEA_INLINE bool is_token_major(const Tensor& t) {
+  return t.stride.feature == 1 && t.stride.head == t.extent.feature &&
+         t.stride.head < t.stride.token;
+}
+
 // value = (code - zero_point) * scale, for one token and head of an int8 operand.
 struct Scaling {
   float scale, zero_point;

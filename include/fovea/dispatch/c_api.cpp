@@ -46,9 +46,12 @@ Scaled to_scaled(const fovea_tensor& t) {
 }
 
 Indices to_indices(const fovea_indices& x) {
-  if (x.data == nullptr && x.size == 0) return {};
   if (x.is_int64) return {static_cast<const int64_t*>(x.data), x.size};
   return {static_cast<const int32_t*>(x.data), x.size};
+}
+
+Indices to_optional(const fovea_indices& x) {
+  return x.data == nullptr && x.size == 0 ? Indices{} : to_indices(x);
 }
 
 bool check_cache(Status& status, const fovea_cache* cache) {
@@ -76,9 +79,9 @@ Options to_options(const fovea_options& c, int64_t heads) {
   if (c.has_scale) o.scale = c.scale;
   o.softcap = c.softcap;
   o.mask = masks[c.mask].with_prefix(c.prefix).with_pinned(c.pinned);
-  o.kv_lens = to_indices(c.kv_lens);
-  o.q_positions = to_indices(c.q_positions);
-  o.q_offsets = to_indices(c.q_offsets);
+  o.kv_lens = to_optional(c.kv_lens);
+  o.q_positions = to_optional(c.q_positions);
+  o.q_offsets = to_optional(c.q_offsets);
   o.dense_mask = to_optional(c.dense_mask);
   o.block_map = c.block_map;
   o.alibi_slopes = per_head(c.alibi_slopes);
@@ -152,9 +155,9 @@ fovea_status fovea_append(const fovea_cache* cache, const fovea_tensor* k, const
   Status status;
   if (check_cache(status, cache) && check_given(status, "k", k) && check_given(status, "v", v) &&
       check_given(status, "where", where)) {
-    const Indices positions = to_indices(where->positions);
-    const Indices offsets = to_indices(where->offsets);
-    const Indices slots = to_indices(where->slots);
+    const Indices positions = to_optional(where->positions);
+    const Indices offsets = to_optional(where->offsets);
+    const Indices slots = to_optional(where->slots);
     Destination destination = where->position;
     if (positions.given() || offsets.given())
       destination = Destination::positions(positions, offsets);

@@ -12,6 +12,11 @@
 #include <sys/auxv.h>
 #endif
 
+// How many of the units below the build compiles.
+#ifndef FOVEA_UNIT_COUNT
+#define FOVEA_UNIT_COUNT 4
+#endif
+
 namespace fovea {
 namespace detail {
 
@@ -41,14 +46,14 @@ bool has_avx512() {
          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
 }
 
-bool has_avx512_bf16_vnni() {
+[[maybe_unused]] bool has_avx512_bf16_vnni() {
   return has_avx512() && __builtin_cpu_supports("avx512bf16") &&
          __builtin_cpu_supports("avx512vnni");
 }
 
 #elif defined(__aarch64__)
 
-bool has_dot_fp16_bf16() {
+[[maybe_unused]] bool has_dot_fp16_bf16() {
 #if defined(__APPLE__)
   // Every Apple CPU with bf16 has the other two.
   int present = 0;
@@ -80,11 +85,16 @@ const KernelTable* best_up_to(const DispatchUnit* cap) {
 
 const DispatchUnit dispatch_units[] = {
     {&units::baseline, always},
-#if defined(__x86_64__)
+#if defined(__x86_64__) && FOVEA_UNIT_COUNT > 1
     {&units::avx2, has_avx2},
+#endif
+#if defined(__x86_64__) && FOVEA_UNIT_COUNT > 2
     {&units::avx512, has_avx512},
+#endif
+#if defined(__x86_64__) && FOVEA_UNIT_COUNT > 3
     {&units::avx512_bf16_vnni, has_avx512_bf16_vnni},
-#elif defined(__aarch64__)
+#endif
+#if defined(__aarch64__) && FOVEA_UNIT_COUNT > 1
     {&units::neon_dot_fp16_bf16, has_dot_fp16_bf16},
 #endif
     {nullptr, nullptr},

@@ -41,7 +41,7 @@ class AutoKernel {
   using Decode = DecodeKernel<Isa>;
 
   // Flash pays to convert each tile, and wastes the lanes that it has no rows for.
-  static bool decodes(const Problem& p, const Sequence& s) { return s.q_len * p.group <= 12; }
+  static bool decodes(const Problem& p, const Sequence& s) { return s.q_len * p.group < 16; }
 };
 
 }  // namespace FOVEA_ABI

@@ -36,14 +36,19 @@ class DecodeKernel {
     const Problem& p = job.problem;
     const Index rows = min(s.q_len * p.group, task_rows);
     const Index most_heads = min(p.shape.kv_heads, task_rows / rows);
-    const bool together = Source::is_token_major(p.k.values) || Source::is_token_major(p.v.values);
+    const bool together =
+        walks_heads_together(p, p.k.values) || walks_heads_together(p, p.v.values);
     Index heads = together ? most_heads : 1;
-    const Splits splits =
-        split_evenly(p, s, tile_keys(p), most_splits(heads * rows, p.shape.value_dim));
-    // Walking fewer heads together is a little slower, but an idle worker is much slower.
+    // Short rows are split finely enough for a few workers even if one task has all the heads, but
+    // a feature-major tensor keeps long pieces.
+    const Index length = visible_keys(p, s, {0, s.q_len}).window.size();
+    const Index wanted = ceil_div(is_transposed(p) ? 2 : 8, ceil_div(p.shape.kv_heads, heads));
+    const Index longest = clamp(ceil_div(length, wanted), 256, tile_keys(p));
+    const Splits splits = split_evenly(p, s, longest, most_splits(heads * rows, p.shape.value_dim));
+    // Walking fewer heads together is slower, but an idle worker is much slower.
     for (; heads > 1; heads = ceil_div(heads, 2)) {
       const Index tasks = p.sequences * splits.count * ceil_div(p.shape.kv_heads, heads);
-      if (8 * round_up(tasks, job.workers) <= 9 * tasks) break;
+      if (3 * round_up(tasks, job.workers) <= 4 * tasks) break;
     }
     return {p.group, heads, rows, splits};
   }
@@ -69,7 +74,17 @@ class DecodeKernel {
     const auto wanted = [](const Tensor& t) {
       return is_feature_major(t) ? 4096 / bytes_of(t.dtype, 1) : 0;
     };
-    return clamp(max(wanted(p.k.values), wanted(p.v.values)), max_tile_keys, max_decode_keys);
+    return clamp(max(wanted(p.k.values), wanted(p.v.values)), 1024, max_decode_keys);
+  }
+
+  static bool is_transposed(const Problem& p) {
+    return is_feature_major(p.k.values) || is_feature_major(p.v.values);
+  }
+
+  // Whether the heads of a block of keys lie closer together than the blocks of a head.
+  static bool walks_heads_together(const Problem& p, const Tensor& t) {
+    const bool small_pages = is_paged(p.addressing) && t.extent.token <= key_block;
+    return Source::rows_in_place(t) && (small_pages || is_token_major(t));
   }
 
   struct Buffers {
@@ -82,7 +97,7 @@ class DecodeKernel {
           scalings(arena.take<float>(4 * max_decode_keys)),
           rescale(arena.take<float>(rows)),
           offsets(arena.take<float>(rows)),
-          segments(arena.take<Prefetcher::Segment>(Prefetcher::capacity)),
+          segments(arena.take<ReadQueue::Segment>(ReadQueue::capacity)),
           tile(arena, shape) {}
 
     Index rows;
@@ -90,7 +105,7 @@ class DecodeKernel {
     float* scalings;  // int8: the scales and zero points of K, then of V
     float* rescale;   // what the tile's maximum owes each row's earlier sums
     float* offsets;   // int8: what V's zero points take from each feature of a row
-    Prefetcher::Segment* segments;
+    ReadQueue::Segment* segments;
     Source tile;
   };
 
@@ -106,7 +121,7 @@ class DecodeKernel {
         task_(task),
         state_(state),
         at_(arena, p.shape),
-        ahead_(at_.segments),
+        queue_(at_.segments),
         stride_(with_spare_row(task.rows.size())) {}
 
   template <class Visit>
@@ -171,7 +186,7 @@ class DecodeKernel {
 
   // Heads that one call of a pass walks together.
   Index heads_together(const Tensor& t) const {
-    return Source::is_token_major(t) ? task_.groups.size() : 1;
+    return walks_heads_together(p_, t) ? task_.groups.size() : 1;
   }
 
   void run_pass(DecodePass pass, const Tensor& t, float* features) {
@@ -187,31 +202,46 @@ class DecodeKernel {
   }
 
   void queue(const Tensor& t, Index kv_head, const Run& run) {
-    prefetch_run(ahead_, t, {kv_head, kv_head + heads_together(t)}, run);
+    queue_run(queue_, t, {kv_head, kv_head + heads_together(t)}, run);
   }
 
   // How far the prefetcher must lead: a pass takes one block of lines in an order of its own.
   Index lead_for(const Tensor& t) const {
     const Index row = bytes_of(t.dtype, t.extent.feature);
-    if (!is_feature_major(t)) return decode_block * heads_together(t) * row;
-    const bool one_strip = at_.tile.end() - at_.tile.begin() == 1;
-    return one_strip ? 8 * bytes_of(t.dtype, at_.tile.keys()) : at_.tile.keys() * row;
+    if (!is_feature_major(t))
+      return decode_block * (is_token_major(t) ? heads_together(t) : 1) * row;
+    return max(8 * bytes_of(t.dtype, at_.tile.begin()->count), decode_block * row);
   }
 
   // Queues K, then V, then the keys that probably come next, so that memory is never idle.
   void start_prefetch() {
     const Tensor* const tensors[] = {&p_.k.values, &p_.v.values};
-    ahead_.clear();
+    queue_.clear();
     for (const Tensor* t : tensors) {
       for (Index g = task_.groups.begin; g < task_.groups.end; g += heads_together(*t)) {
         for (const Run& run : at_.tile) queue(*t, g, run);
       }
     }
-    const Sequence& s = task_.sequence;
-    s.slots.for_each_run({keys_.end, min(keys_.end + 4 * key_block, s.key_count)},
-                         [&](const Run& run) { queue(p_.k.values, task_.groups.begin, run); });
     const Index lead = max(lead_for(p_.k.values), lead_for(p_.v.values));
-    ahead_.advance(lead + min(lead, 4096));
+    queue_next_keys(2 * lead);
+    ahead_ = Prefetcher(queue_, lead + min(lead, 4096));
+  }
+
+  // The rest of these heads' keys, or else the first keys of the next heads.
+  void queue_next_keys(Index bytes) {
+    const Tensor& k = p_.k.values;
+    const Sequence& s = task_.sequence;
+    const Range window = visible_keys(p_, s, task_.tokens(task_.rows)).window;
+    const bool more = keys_.end < window.end;
+    const Index head = more ? task_.groups.begin : task_.groups.end;
+    const Index first = more ? max(keys_.end, window.begin) : window.begin;
+    const Index keys =
+        is_feature_major(k)
+            ? min(tile_keys(p_), k.extent.token)
+            : ceil_div(bytes, heads_together(k) * bytes_of(k.dtype, k.extent.feature));
+    if (head + heads_together(k) > p_.shape.kv_heads) return;
+    s.slots.for_each_run({first, min(first + round_up(keys, key_block), window.end)},
+                         [&](const Run& run) { queue(k, head, run); });
   }
 
   // The row's bias over the tile's live blocks, or null if they are all full.
@@ -294,7 +324,7 @@ class DecodeKernel {
       dequantize_row<Isa>(sums, dim, {1, at_.offsets[row.in_scratch]});
     } else if (partial_ && !all_finite<Isa>(sums, dim, 1, 0)) {
       // 0 * NaN may have carried a hidden value in. Sum again, in the same order, without them.
-      ahead_.clear();
+      ahead_ = {};
       fill_zero(sums, state_.pitch);
       at_.tile.run(formats_.mix, p_.v.values, row.kv_head, bias_of(row),
                    {1, 1, at_.tile.keys(), dim, scores_of(row), sums, state_.pitch}, ahead_);
@@ -307,6 +337,7 @@ class DecodeKernel {
   const Task& task_;
   const State& state_;
   Buffers at_;
+  ReadQueue queue_;
   Prefetcher ahead_;
   Index stride_;  // scratch rows per KV head
 

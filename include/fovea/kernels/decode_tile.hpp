@@ -22,15 +22,12 @@ class DecodeTile {
       : runs_(arena.take<Run>(max_decode_keys)),
         key_rows_(arena.take<const char*>(max_decode_keys)),
         strips_(arena.take<Strip>(max_decode_keys / key_block)),
+        lane_sums_(arena.take<float>(4 * Isa::lanes * padded(shape.value_dim))),
         staged_(
             arena.take<char>(4 * max_decode_keys * slab_of(max(shape.key_dim, shape.value_dim)))) {}
 
   static bool rows_in_place(const Tensor& t) {
     return t.stride.feature == 1 && t.extent.feature % Isa::lanes == 0;
-  }
-
-  static bool is_token_major(const Tensor& t) {
-    return rows_in_place(t) && t.stride.head == t.extent.feature && t.stride.head < t.stride.token;
   }
 
   void clear() { run_count_ = used_ = 0; }
@@ -60,11 +57,13 @@ class DecodeTile {
     // Staging takes a quarter of the tile at a time, cut across the sums rather than along them.
     DecodeOperands part = x;
     if (is_feature_major(t)) {
+      const Index slab = bias == nullptr && few_ragged_blocks() ? x.dim : slab_of(x.dim);
       for (Index first = 0; first < x.dim; first += part.dim) {
-        part.dim = min(slab_of(x.dim), x.dim - first);
+        part.dim = min(slab, x.dim - first);
         part.features = x.features + first;
-        pass({nullptr, 0, strips_, cut_strips(t, head, {first, first + part.dim}, bias)}, part,
-             ahead);
+        pass(
+            {nullptr, 0, strips_, cut_strips(t, head, {first, first + part.dim}, bias), lane_sums_},
+            part, ahead);
       }
       return;
     }
@@ -76,7 +75,7 @@ class DecodeTile {
       for (Index key = first; bias != nullptr && key < first + part.keys; ++key) {
         if (bias[key] == -infinity) key_rows_[key] = zero_row;
       }
-      pass({key_rows_ + first, bytes_of(t.dtype, t.stride.head), nullptr, 0}, part, ahead);
+      pass({key_rows_ + first, bytes_of(t.dtype, t.stride.head), nullptr, 0, nullptr}, part, ahead);
     }
   }
 
@@ -97,6 +96,13 @@ class DecodeTile {
   alignas(cache_line) static constexpr char zero_row[4 * max_head_dim] = {};
 
   static Index slab_of(Index dim) { return padded(ceil_div(dim, max_decode_covers)); }
+
+  // Whether the blocks that need staging are at most a quarter. A ragged run has up to two.
+  bool few_ragged_blocks() const {
+    Index ragged = 0;
+    for (const Run& run : *this) ragged += (run.key | run.count) % key_block != 0 ? 2 : 0;
+    return ragged <= max_tile_keys / key_block;
+  }
 
   void point_at_rows(const Tensor& t, Index head) const {
     const Index pitch = bytes_of(t.dtype, t.stride.token);
@@ -139,6 +145,8 @@ class DecodeTile {
     const Index size = bytes_of(t.dtype, 1);
     const Index pitch = t.stride.feature * size;
     Index count = 0;
+    char* next_block = staged_;
+    char* block = nullptr;
     for (const Run& run : *this) {
       for (Index i = 0, taken = 0; i < run.count; i += taken) {
         const char* const from = address(t, run.page, head, run.slot + i) + features.begin * pitch;
@@ -149,8 +157,9 @@ class DecodeTile {
           strips_[count++] = {from, pitch, taken};
           continue;
         }
-        char* const block = staged_ + (key - within) * features.size() * size;
         if (within == 0) {
+          block = next_block;
+          next_block += key_block * features.size() * size;
           fill_zero(block, key_block * features.size() * size);
           strips_[count++] = {block, key_block * size, key_block};
         }
@@ -166,6 +175,7 @@ class DecodeTile {
   Run* runs_;
   const char** key_rows_;
   Strip* strips_;
+  float* lane_sums_;
   char* staged_;
   Index run_count_ = 0;
   Index used_ = 0;

@@ -89,14 +89,14 @@ class FlashKernel {
           scores(arena.take<float>(bias_pitch * panel_rows)),
           hidden(arena.take<float>(bias_pitch * panel_rows)),
           lines(arena.take<float>(lanes * max(bias_pitch, padded(shape.key_dim)))),
-          segments(arena.take<Prefetcher::Segment>(Prefetcher::capacity)) {}
+          segments(arena.take<ReadQueue::Segment>(ReadQueue::capacity)) {}
 
     Index rows;
     float *queries, *sums;  // panel after panel
     PanelSoftmax softmax;
     float *k, *v, *scores, *hidden;
     float* lines;  // one vector of rows, on their way into a panel
-    Prefetcher::Segment* segments;
+    ReadQueue::Segment* segments;
   };
 
   // One tile of keys, as each panel sees it.
@@ -124,7 +124,7 @@ class FlashKernel {
         formats_(formats),
         task_(task),
         at_(arena, p.shape),
-        ahead_(at_.segments),
+        queue_(at_.segments),
         panels_(ceil_div(task.rows.size(), panel_rows)) {}
 
   Panel panel_at(Index index) const {
@@ -210,18 +210,18 @@ class FlashKernel {
   // The next tile. After the last: the output, and the queries of the block that probably follows.
   void queue_prefetch(const Range& next_keys) {
     const Sequence& s = task_.sequence;
-    ahead_.clear();
+    queue_.clear();
     s.slots.for_each_run(next_keys, [&](const Run& run) {
-      prefetch_run(ahead_, p_.k.values, task_.groups, run);
-      prefetch_run(ahead_, p_.v.values, task_.groups, run);
+      queue_run(queue_, p_.k.values, task_.groups, run);
+      queue_run(queue_, p_.v.values, task_.groups, run);
     });
     if (!next_keys.empty()) return;
     const Range own = task_.tokens(task_.rows);
     const Index before = min(own.begin, own.size());
-    prefetch_run(ahead_, p_.out, task_.heads(), {0, own.size(), s.q_batch, s.q_begin + own.begin});
+    queue_run(queue_, p_.out, task_.heads(), {0, own.size(), s.q_batch, s.q_begin + own.begin});
     if (before == 0) return;
-    prefetch_run(ahead_, p_.q.values, task_.heads(),
-                 {0, before, s.q_batch, s.q_begin + own.begin - before});
+    queue_run(queue_, p_.q.values, task_.heads(),
+              {0, before, s.q_batch, s.q_begin + own.begin - before});
   }
 
   FOVEA_NOINLINE void attend_tile(const Step& step, const Range& next_keys) {
@@ -232,7 +232,8 @@ class FlashKernel {
     const bool may_leak = step.partial && !all_finite<Isa>(v, step.keys.size(), p_.shape.value_dim);
 
     queue_prefetch(next_keys);
-    const Index pace = ceil_div(ahead_.total_bytes(), step.columns);
+    ahead_ = Prefetcher(queue_);
+    const Index pace = ceil_div(queue_.bytes(), step.columns);
 
     for (Index index = 0; index < panels_; ++index) {
       const Cover& cover = step.covers[index];
@@ -297,6 +298,7 @@ class FlashKernel {
   const Formats& formats_;
   const Task& task_;
   Buffers at_;
+  ReadQueue queue_;
   Prefetcher ahead_;
   Index panels_;
 };

@@ -46,16 +46,19 @@ FOVEA_INLINE Lines lines_of(const Tensor& t, Index head, const Run& run) {
   return {first, run.count, bytes_of(t.dtype, t.stride.token), t.extent.feature, t.stride.feature};
 }
 
-// Queues a run of tokens of `heads`, token by token if the heads of one lie together.
-FOVEA_NOINLINE inline void prefetch_run(Prefetcher& ahead, const Tensor& t, const Range& heads,
-                                        const Run& run) {
-  const bool together = t.stride.head == t.extent.feature && t.stride.feature == 1;
-  for (Index head = heads.begin; head < (together ? heads.begin + 1 : heads.end); ++head) {
-    const Lines lines = lines_of(t, head, run);
-    if (lines.stride != 1) return;
-    ahead.add(lines.data, bytes_of(t.dtype, lines.length * (together ? heads.size() : 1)),
-              lines.pitch_bytes, lines.count);
-  }
+// Queues a run of tokens of `heads`, in the order of their addresses.
+FOVEA_NOINLINE inline void queue_run(ReadQueue& queue, const Tensor& t, const Range& heads,
+                                     const Run& run) {
+  const Lines lines = lines_of(t, heads.begin, run);
+  const Index bytes = bytes_of(t.dtype, lines.length);
+  const Index head_pitch = bytes_of(t.dtype, t.stride.head);
+  if (lines.stride != 1) return;
+  if (is_token_major(t))
+    return queue.add(lines.data, heads.size() * bytes, lines.pitch_bytes, lines.count);
+  if (lines.pitch_bytes == bytes)
+    return queue.add(lines.data, lines.count * bytes, head_pitch, heads.size());
+  for (Index i = 0; i < heads.size(); ++i)
+    queue.add(lines.data + i * head_pitch, bytes, lines.pitch_bytes, lines.count);
 }
 
 FOVEA_INLINE Index tile_floats(Index keys, Index dim) { return skewed(keys) * skewed(dim); }

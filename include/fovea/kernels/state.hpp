@@ -19,7 +19,7 @@ struct State {
         sum(arena.take<float>(rows)),
         values(arena.take<float>(rows * pitch)) {}
 
-  static Index bytes(Index row_count, Index value_dim) {
+  FOVEA_NOINLINE static Index bytes(Index row_count, Index value_dim) {
     Arena arena;
     static_cast<void>(State(arena, row_count, value_dim));
     return arena.used();

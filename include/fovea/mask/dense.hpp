@@ -51,8 +51,8 @@ unsigned scan_rows(const Tensor& mask, const char* first, Index rows, Index colu
   return content;
 }
 
-inline unsigned scan_mask(const Tensor& mask, Index batch, Index head, const Range& rows,
-                          const Range& columns) {
+FOVEA_NOINLINE inline unsigned scan_mask(const Tensor& mask, Index batch, Index head,
+                                         const Range& rows, const Range& columns) {
   const char* first = address(mask, batch, head, rows.begin) +
                       bytes_of(mask.dtype, columns.begin * mask.stride.feature);
   if (mask.dtype == DType::boolean) {

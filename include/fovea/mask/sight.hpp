@@ -36,7 +36,8 @@ struct SharedSight {
   Sight all;  // seen by every one
 };
 
-inline SharedSight shared_sight(const MaskRule& mask, const Range& positions, Index kv_len) {
+FOVEA_NOINLINE inline SharedSight shared_sight(const MaskRule& mask, const Range& positions,
+                                               Index kv_len) {
   const Sight first = sight_of(mask, positions.begin, kv_len);
   const Sight last = sight_of(mask, positions.end - 1, kv_len);
   return {{last.pinned, {first.window.begin, last.window.end}},

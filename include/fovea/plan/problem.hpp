@@ -52,7 +52,7 @@ struct Sequence {
   SlotMap slots;
 };
 
-inline Sequence sequence_of(const Problem& p, Index index) {
+FOVEA_NOINLINE inline Sequence sequence_of(const Problem& p, Index index) {
   const bool ragged = p.q_offsets.given();
   const Index q_begin = ragged ? p.q_offsets[index] : 0;
   const Index q_len = ragged ? p.q_offsets[index + 1] - q_begin : p.q.values.extent.token;

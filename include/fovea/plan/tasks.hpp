@@ -82,7 +82,10 @@ class SequenceTasks {
   }
 
   Index cost() const { return groups_ * group_cost_; }
-  bool is_split() const { return blocking_.splits.count > 1; }
+  // An upper bound on the cost of a row block that is split, or 0.
+  Index split_block_cost() const {
+    return blocking_.splits.count > 1 ? blocking_.groups * group_cost_ : 0;
+  }
 
   // Visits the tasks whose middle lies in `share`. With `keep_together`, a row block's splits all
   // go where its own middle lies. Later rows come first: under a causal mask they cost the most.
@@ -139,7 +142,7 @@ class Schedule {
   Schedule(const Job& job, BlockingOf blocking_of) : job_(job), blocking_of_(blocking_of) {
     for_each_sequence([&](const SequenceTasks& tasks) {
       cost_ += tasks.cost();
-      has_splits_ = has_splits_ || tasks.is_split();
+      largest_split_ = max(largest_split_, tasks.split_block_cost());
       return true;
     });
   }
@@ -147,8 +150,10 @@ class Schedule {
   // Visits one worker's tasks: a fixed share, or with `next_share` those that it claims.
   template <class Visit>
   void for_each_task(int worker, int* next_share, const Visit& visit) const {
-    // Partial results are stored per worker, so each can have only one share of split work.
-    const bool claims = next_share != nullptr && job_.workers > 1 && !has_splits_;
+    // A worker has room for the partial results of only one share. So shares are claimed only if
+    // there are enough row blocks to balance the work without parting their splits.
+    const bool claims = next_share != nullptr && job_.workers > 1 &&
+                        largest_split_ <= cost_ / (4 * Index{job_.workers});
     const Index rounds = claims ? 6 : 1;
     Index index = worker;
     do {
@@ -156,7 +161,7 @@ class Schedule {
       if (index >= rounds * job_.workers) return;
       Range share = share_of(index, rounds);
       for_each_sequence([&](const SequenceTasks& tasks) {
-        tasks.for_each(share, !job_.two_phases, visit);
+        tasks.for_each(share, claims || !job_.two_phases, visit);
         share = {share.begin - tasks.cost(), share.end - tasks.cost()};
         return share.end > 0;
       });
@@ -188,7 +193,7 @@ class Schedule {
   const Job& job_;
   BlockingOf blocking_of_;
   Index cost_ = 0;
-  bool has_splits_ = false;
+  Index largest_split_ = 0;
 };
 
 }  // namespace FOVEA_ABI

@@ -31,6 +31,7 @@ struct DecodeSource {
   Index head_bytes;  // from one head's row to the next
   const Strip* strips;
   Index strip_count;
+  float* lane_sums;  // scratch for strips of V: a vector for each feature of four rows
 };
 
 // Rows are taken four at a time. Three are cheaper with a spare row than as two and one.
@@ -96,21 +97,7 @@ class DecodePasses {
   };
 
   // Prefetches as many bytes as the loops read. Later groups of rows find them in the cache.
-  struct Stream {
-    Prefetcher* ahead;
-    std::uintptr_t next = 0;
-
-    FOVEA_INLINE void begin(Index size, const void* idle) {
-      next = ahead != nullptr ? ahead->take(size, idle) : reinterpret_cast<std::uintptr_t>(idle);
-    }
-
-    template <Index Size>
-    FOVEA_INLINE void step() {
-      FOVEA_UNROLL
-      for (std::uintptr_t i = 0; i < Size; i += Prefetcher::line) Prefetcher::fetch(next + i);
-      next += Size;
-    }
-  };
+  using Stream = PrefetchStream;
 
   FOVEA_INLINE static Index whole_steps(Index count) { return round_up(count, Format::step); }
   FOVEA_INLINE static constexpr Index bytes(Index count) {
@@ -153,7 +140,7 @@ class DecodePasses {
         Vectors<Isa, Rows> factor;
         FOVEA_UNROLL
         for (int r = 0; r < Rows; ++r)
-          factor[r] = Isa::opaque(Isa::load(column + r * factors.pitch + within));
+          factor[r] = in_register<count>(Isa::load(column + r * factors.pitch + within));
         FOVEA_UNROLL
         for (int line = 0; line < count; ++line) {
           const Vec x = in_register<Rows>(Format::load(lines[line] + offset, within));
@@ -167,10 +154,10 @@ class DecodePasses {
     } while (column != end);
   }
 
-  // Keeps the compiler from loading a value again for each row that uses it.
-  template <int Rows>
+  // Keeps the compiler from loading a value again for each of its uses.
+  template <int Uses>
   FOVEA_INLINE static Vec in_register(Vec x) {
-    return Rows > 1 ? Isa::opaque(x) : x;
+    return Uses > 1 && Isa::has_memory_operands ? Isa::opaque(x) : x;
   }
 
   template <int Rows>
@@ -184,8 +171,9 @@ class DecodePasses {
   }
 
   // out[row][column] += sum over `count` lines of weights[row][line] * line_at(line)[column].
-  // Takes `Width` vectors of columns at a time, then halves it for what is left.
-  template <int Rows, int Width, class LineAt>
+  // Takes `Width` vectors of columns at a time, then halves it for what is left. The columns are a
+  // multiple of `Multiple`.
+  template <int Rows, int Width, int Multiple, class LineAt>
   FOVEA_INLINE static void add_weighted(const LineAt& line_at, Index count, const Matrix weights,
                                         const Matrix out, Index column, Index end, Stream& stream) {
     for (; column + Width * lanes <= end; column += Width * lanes) {
@@ -196,14 +184,14 @@ class DecodePasses {
       FOVEA_UNROLL
       for (int i = 0; i < Rows * Width; ++i)
         sums[i] = Isa::load(to + i / Width * out.pitch + i % Width * lanes);
-#pragma GCC unroll 4
       for (Index line = 0; line < count; ++line) {
         stream.template step<bytes(Width * lanes)>();
         const char* const at = line_at(line) + offset;
-        Vectors<Isa, Rows> weight;
+
+        decltype(Isa::factor(0)) weight[4];
         FOVEA_UNROLL
         for (int r = 0; r < Rows; ++r)
-          weight[r] = Isa::splat(weights.data[r * weights.pitch + line]);
+          weight[r] = Isa::factor(weights.data[r * weights.pitch + line]);
         FOVEA_UNROLL
         for (int c = 0; c < Width; ++c) {
           const Vec x =
@@ -218,8 +206,8 @@ class DecodePasses {
       for (int i = 0; i < Rows * Width; ++i)
         Isa::store(to + i / Width * out.pitch + i % Width * lanes, sums[i]);
     }
-    if constexpr (Width > 1)
-      add_weighted<Rows, Width / 2>(line_at, count, weights, out, column, end, stream);
+    if constexpr (Width * lanes > Multiple)
+      add_weighted<Rows, Width / 2, Multiple>(line_at, count, weights, out, column, end, stream);
   }
 
   // Heads are the inner loop, so that a token-major cache is read in the order of its addresses.
@@ -259,11 +247,12 @@ class DecodePasses {
   FOVEA_NOINLINE static void mix_rows(const DecodeSource& v, const DecodeOperands& x,
                                       Stream stream) {
     const Index length = whole_steps(x.dim);
-    for_each_block(
-        v, x, stream,
-        [&](const auto key_at, const Matrix weights, const Matrix out) FOVEA_INLINE_LAMBDA {
-          add_weighted<Rows, widest<Rows>>(key_at, decode_block, weights, out, 0, length, stream);
-        });
+    for_each_block(v, x, stream,
+                   [&](const auto key_at, const Matrix weights, const Matrix out)
+                       FOVEA_INLINE_LAMBDA {
+                         add_weighted<Rows, widest<Rows>, Format::step>(
+                             key_at, decode_block, weights, out, 0, length, stream);
+                       });
   }
 
   template <int Rows>
@@ -281,7 +270,7 @@ class DecodePasses {
         for (Index key = 0; key < strip.keys; key += piece) {
           const Index end = min(key + piece, strip.keys);
           stream.begin(count * bytes(end - key), first);
-          add_weighted<Rows, widest<Rows>>(
+          add_weighted<Rows, widest<Rows>, decode_block>(
               [&](Index i) FOVEA_INLINE_LAMBDA { return first + i * strip.pitch_bytes; }, count,
               {x.features + feature, x.feature_pitch}, {scores, decode_score_pitch}, key, end,
               stream);
@@ -290,28 +279,84 @@ class DecodePasses {
     }
   }
 
+  // The lane sums of V are laid out as [group of features][row][feature of the group].
+  FOVEA_INLINE static Dots load_sums(const float* from) {
+    Dots sums;
+    FOVEA_UNROLL
+    for (int i = 0; i < Isa::decode_sums; ++i) sums[i] = Isa::load(from + i * lanes);
+    return sums;
+  }
+
+  // A long strip keeps the sums of a few features in registers while it walks the keys.
+  template <int Rows>
+  FOVEA_INLINE static void mix_long_strip(const Strip strip, float* weights, Index dim,
+                                          float* lane_sums, Stream& stream) {
+    // Short enough that the prefetcher's bytes usually lie in one row.
+    constexpr Index piece = max(1024 / bytes(abreast<Rows>), decode_block);
+    for (Index feature = 0; feature < dim;
+         feature += abreast<Rows>, lane_sums += Isa::decode_sums * lanes) {
+      Dots sums = load_sums(lane_sums);
+      for (Index key = 0; key < strip.keys; key += piece) {
+        const Index length = min(piece, strip.keys - key);
+        // Past the last feature, repeat it: those sums land in the padding.
+        const auto line_at = [&](int i) FOVEA_INLINE_LAMBDA {
+          return strip.data + min(feature + i, dim - 1) * strip.pitch_bytes + bytes(key);
+        };
+        stream.begin(abreast<Rows> * bytes(length), line_at(0));
+        add_products<Rows>(sums, line_at, length, {weights + key, decode_score_pitch}, stream);
+      }
+      FOVEA_UNROLL
+      for (int i = 0; i < Isa::decode_sums; ++i) Isa::store(lane_sums + i * lanes, sums[i]);
+    }
+  }
+
+  // One block, such as a small page, keeps its weights in registers while it walks the features.
+  // Each lane adds its keys in the same order as in a long strip.
+  template <int Rows>
+  FOVEA_INLINE static void mix_block(const char* line, Index pitch_bytes, const float* weights,
+                                     Index dim, float* lane_sums, Stream& stream) {
+    constexpr int width = decode_block / lanes;
+    Vectors<Isa, Rows * width> weight;
+    FOVEA_UNROLL
+    for (int i = 0; i < Rows * width; ++i)
+      weight[i] = Isa::load(weights + i / width * decode_score_pitch + i % width * lanes);
+    stream.begin(dim * bytes(decode_block), line);
+    for (Index left = dim; left > 0; left -= abreast<Rows>, lane_sums += Isa::decode_sums * lanes) {
+      stream.template step<abreast<Rows> * bytes(decode_block)>();
+      const Index count = min(abreast<Rows>, left);
+#pragma GCC unroll 2
+      for (Index i = 0; i < count; ++i, line += pitch_bytes) {
+        Vectors<Isa, width> x;
+        FOVEA_UNROLL
+        for (int c = 0; c < width; ++c)
+          x[c] = in_register<Rows>(Format::load(line + c * Format::step_bytes, 0));
+        FOVEA_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          float* const at = lane_sums + (r * abreast<Rows> + i) * lanes;
+          Vec sum = Isa::load(at);
+          FOVEA_UNROLL
+          for (int c = 0; c < width; ++c) sum = Isa::fma(x[c], weight[r * width + c], sum);
+          Isa::store(at, sum);
+        }
+      }
+    }
+  }
+
   template <int Rows>
   FOVEA_NOINLINE static void mix_strips(const DecodeSource v, const DecodeOperands x,
                                         Stream stream) {
-    // Short enough that the prefetcher's bytes usually lie in one row.
-    constexpr Index piece = max(1024 / bytes(abreast<Rows>), decode_block);
-    for (Index feature = 0; feature < x.dim; feature += abreast<Rows>) {
-      Dots sums = Dots::filled(0);
-      float* weights = x.scores;
-      for (const Strip* next = v.strips; next != v.strips + v.strip_count;
-           weights += next++->keys) {
-        const Strip strip = *next;
-        for (Index key = 0; key < strip.keys; key += piece) {
-          const Index length = min(piece, strip.keys - key);
-          // Past the last feature, repeat it: those sums land in the padding.
-          const auto line_at = [&](int i) FOVEA_INLINE_LAMBDA {
-            return strip.data + min(feature + i, x.dim - 1) * strip.pitch_bytes + bytes(key);
-          };
-          stream.begin(abreast<Rows> * bytes(length), line_at(0));
-          add_products<Rows>(sums, line_at, length, {weights + key, decode_score_pitch}, stream);
-        }
+    fill_zero(v.lane_sums, round_up(x.dim, abreast<Rows>) * Rows * lanes);
+    float* weights = x.scores;
+    for (const Strip* next = v.strips; next != v.strips + v.strip_count; weights += next++->keys) {
+      if (next->keys > decode_block) {
+        mix_long_strip<Rows>(*next, weights, x.dim, v.lane_sums, stream);
+      } else {
+        mix_block<Rows>(next->data, next->pitch_bytes, weights, x.dim, v.lane_sums, stream);
       }
-      store_dots<Rows>(sums, {x.features + feature, x.feature_pitch});
+    }
+    for (Index feature = 0; feature < x.dim; feature += abreast<Rows>) {
+      store_dots<Rows>(load_sums(v.lane_sums + feature * Rows * lanes),
+                       {x.features + feature, x.feature_pitch});
     }
   }
 };

@@ -51,7 +51,7 @@ struct FlashTile {
       for (int v = 0; v < Height; ++v) a[v] = Isa::load(panel + v * lanes);
       FOVEA_UNROLL
       for (int c = 0; c < columns; ++c) {
-        const Vec x = Isa::splat(b[c * column_step]);
+        const auto x = Isa::factor(b[c * column_step]);
         FOVEA_UNROLL
         for (int v = 0; v < Height; ++v)
           sums[c * Height + v] = Isa::fma(a[v], x, sums[c * Height + v]);

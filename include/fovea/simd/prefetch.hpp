@@ -12,36 +12,66 @@
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-class Prefetcher {
+// Only ever prefetched, so it may point anywhere.
+using Address = std::uintptr_t;
+
+inline constexpr Index prefetch_line = 64;
+
+FOVEA_INLINE void prefetch(Address address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     2);  // NOLINT(performance-no-int-to-ptr)
+}
+
+FOVEA_INLINE Address shifted(Address address, Index bytes) {
+  return address + static_cast<Address>(bytes);
+}
+
+// What will be read, in order.
+class ReadQueue {
  public:
   // `rows` rows of `bytes` each.
   struct Segment {
-    std::uintptr_t first;
+    Address first;
     Index bytes, pitch, rows;
   };
 
   static constexpr Index capacity = 1088;
-  static constexpr Index line = 64;
 
-  explicit Prefetcher(Segment* storage) : segments_(storage) {}
+  explicit ReadQueue(Segment* storage) : segments_(storage) {}
 
-  void clear() { *this = Prefetcher(segments_); }
+  void clear() { count_ = bytes_ = 0; }
 
   // Past the capacity, the rest is left to the hardware.
   void add(const char* data, Index bytes, Index pitch, Index rows) {
     if (count_ == capacity) return;
-    total_ += bytes * rows;
-    const auto first = reinterpret_cast<std::uintptr_t>(data);
-    segments_[count_++] =
-        pitch == bytes ? Segment{first, bytes * rows, 0, 1} : Segment{first, bytes, pitch, rows};
+    bytes_ += bytes * rows;
+    const auto first = reinterpret_cast<Address>(data);
+    Segment* const last = segments_ + max(count_ - 1, 0);
+    if (pitch != bytes && rows > 1) {
+      segments_[count_++] = {first, bytes, pitch, rows};
+    } else if (count_ > 0 && last->rows == 1 && shifted(last->first, last->bytes) == first) {
+      last->bytes += bytes * rows;
+    } else {
+      segments_[count_++] = {first, bytes * rows, 0, 1};
+    }
   }
 
-  Index total_bytes() const { return total_; }
+  Index bytes() const { return bytes_; }
+  const Segment* begin() const { return segments_; }
+  const Segment* end() const { return segments_ + count_; }
 
-  FOVEA_INLINE static void fetch(std::uintptr_t address) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                       2);  // NOLINT(performance-no-int-to-ptr)
-  }
+ private:
+  Segment* segments_;
+  Index count_ = 0, bytes_ = 0;
+};
+
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+
+  // Starts `lead` bytes in. Those were the end of the last queue, or else are left to the hardware.
+  explicit Prefetcher(const ReadQueue& queue, Index lead = 0)
+      : segment_(queue.begin()), end_(queue.end()), skip_(lead) {}
 
   // Prefetches the next `bytes` now.
   FOVEA_INLINE void advance(Index bytes) {
@@ -51,39 +81,35 @@ class Prefetcher {
 
   // The address of the next `bytes`, for the caller to prefetch inside its own loop. If they do
   // not lie together, prefetches them now and returns `idle`, which the caller reads anyway.
-  FOVEA_INLINE std::uintptr_t take(Index bytes, const void* idle) {
-    if (left_ == 0) open_row();
-    if (bytes > left_) {
-      cross_rows(bytes);
-      return reinterpret_cast<std::uintptr_t>(idle);
-    }
-    const std::uintptr_t first = next_;
+  FOVEA_INLINE Address take(Index bytes, const void* idle) {
+    if (bytes > left_ && !make_room(bytes)) return reinterpret_cast<Address>(idle);
+    const Address first = next_;
     pass(bytes);
     return first;
   }
 
  private:
   FOVEA_INLINE void pass(Index bytes) {
-    next_ += static_cast<std::uintptr_t>(bytes);
+    next_ = shifted(next_, bytes);
     left_ -= bytes;
   }
 
   FOVEA_INLINE void fetch_in_row(Index bytes) {
-    const std::uintptr_t first = next_;
-    for (Index i = 0; i < bytes; i += line) fetch(first + static_cast<std::uintptr_t>(i));
+    const Address first = next_;
+    for (Index i = 0; i < bytes; i += prefetch_line) prefetch(shifted(first, i));
     pass(bytes);
   }
 
   FOVEA_INLINE void open_row() {
-    if (next_ % line != 0) fetch(next_);  // the end of an unaligned row
-    if (current_.rows == 0) {
-      if (opened_ == count_) return;
-      current_ = segments_[opened_++];
+    if (next_ % prefetch_line != 0) prefetch(next_);  // the end of an unaligned row
+    for (; segment_ != end_; ++segment_, row_ = 0) {
+      for (; row_ < segment_->rows && skip_ >= segment_->bytes; ++row_) skip_ -= segment_->bytes;
+      if (row_ == segment_->rows) continue;
+      next_ = shifted(segment_->first, row_++ * segment_->pitch + skip_);
+      left_ = segment_->bytes - skip_;
+      skip_ = 0;
+      return;
     }
-    next_ = current_.first;
-    left_ = current_.bytes;
-    current_.first += static_cast<std::uintptr_t>(current_.pitch);
-    --current_.rows;
   }
 
   FOVEA_NOINLINE void cross_rows(Index bytes) {
@@ -96,11 +122,41 @@ class Prefetcher {
     }
   }
 
-  Segment* segments_;
-  Segment current_{};
-  Index count_ = 0, opened_ = 0, total_ = 0;
-  std::uintptr_t next_ = 0;
+  FOVEA_NOINLINE bool make_room(Index bytes) {
+    if (left_ == 0) open_row();
+    if (bytes <= left_) return true;
+    cross_rows(bytes);
+    return false;
+  }
+
+  Address next_ = 0;
   Index left_ = 0;  // in the row in hand
+  const ReadQueue::Segment* segment_ = nullptr;
+  const ReadQueue::Segment* end_ = nullptr;
+  Index row_ = 0;  // the next one of the segment
+  Index skip_ = 0;
+};
+
+// A loop's handle on a prefetcher: begin() claims some bytes, and each step() prefetches a few.
+class PrefetchStream {
+ public:
+  // With no prefetcher, it only touches what the loop is reading.
+  explicit PrefetchStream(Prefetcher* ahead) : ahead_(ahead) {}
+
+  FOVEA_INLINE void begin(Index bytes, const void* idle) {
+    next_ = ahead_ != nullptr ? ahead_->take(bytes, idle) : reinterpret_cast<Address>(idle);
+  }
+
+  template <Index Bytes>
+  FOVEA_INLINE void step() {
+    FOVEA_UNROLL
+    for (Index i = 0; i < Bytes; i += prefetch_line) prefetch(shifted(next_, i));
+    next_ += Bytes;
+  }
+
+ private:
+  Prefetcher* ahead_;
+  Address next_ = 0;
 };
 
 }  // namespace FOVEA_ABI

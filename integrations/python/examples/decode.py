@@ -1,8 +1,7 @@
 """Prefills a cache with transposed V, then decodes one token."""
 
-import numpy as np
-
 import fovea
+import numpy as np
 
 rng = np.random.default_rng(0)
 k_cache = np.empty((1, 2, 256, 64), np.float16)  # batch, head, sequence, feature

@@ -81,7 +81,11 @@ def attention_node(
         raise ValueError(f"qk_matmul_output_mode is {qk_matmul_output_mode}; expected 0 to 3")
 
     packed = q.ndim == 3
-    q, k, v = _split_heads(q, q_num_heads), _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
+    q, k, v = (
+        _split_heads(q, q_num_heads),
+        _split_heads(k, kv_num_heads),
+        _split_heads(v, kv_num_heads),
+    )
     batch, heads, q_len, _ = q.shape
     positions = np.zeros(batch, np.int64)
     if past_key is not None and past_value is not None:

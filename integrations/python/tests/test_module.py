@@ -1,9 +1,8 @@
 import gc
 
+import fovea
 import numpy as np
 import pytest
-
-import fovea
 
 rng = np.random.default_rng(0)
 

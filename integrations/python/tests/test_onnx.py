@@ -4,10 +4,9 @@ import warnings
 
 import numpy as np
 import onnx
+from fovea.onnx import Unsupported, attention_node
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
-
-from fovea.onnx import Unsupported, attention_node
 
 
 def run(case):

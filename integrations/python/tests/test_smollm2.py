@@ -4,9 +4,8 @@ import time
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
 from fovea.transformers import IMPLEMENTATIONS, FoveaCache
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS = 64
@@ -40,7 +39,9 @@ def generate(model, inputs, **options):
 @pytest.fixture(scope="module")
 def stock():
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, attn_implementation="sdpa")
+    model = AutoModelForCausalLM.from_pretrained(
+        MODEL, dtype=torch.float32, attn_implementation="sdpa"
+    )
     inputs = tokenizer.apply_chat_template(
         prompt(), add_generation_prompt=True, return_tensors="pt", return_dict=True
     )
@@ -58,7 +59,7 @@ def test_same_tokens_and_logits(stock, served, implementation, v_layout):
     model.set_attn_implementation(implementation)
     capacity = inputs["input_ids"].shape[1] + NEW_TOKENS
     cache = FoveaCache(model.config, capacity, v_layout=v_layout)
-    tokens, logits, seconds = generate(model, inputs, past_key_values=cache)
+    tokens, logits, seconds = generate(model, inputs, cache=cache)
     difference = (logits - stock_logits).abs().max().item()
     print(
         f"\n{IMPLEMENTATIONS[implementation]:>6}, V in {v_layout}: {seconds:.2f} s against SDPA's "

@@ -3,7 +3,6 @@
 import pytest
 import torch
 import transformers
-
 from fovea.transformers import FoveaCache
 
 SMALL = {
@@ -49,11 +48,14 @@ def logits_of(model, implementation, steps, **inputs):
 @pytest.mark.parametrize("name", CONFIGS)
 def test_random_models(served, name, padding, own_cache):
     model = random_model(name)
-    inputs = {"input_ids": torch.randint(3, 128, (2, 20)), "attention_mask": torch.ones(2, 20).long()}
+    inputs = {
+        "input_ids": torch.randint(3, 128, (2, 20)),
+        "attention_mask": torch.ones(2, 20).long(),
+    }
     inputs["attention_mask"][1, :padding] = 0
     expected = logits_of(model, "eager", 12, **inputs)
     if own_cache:
-        inputs["past_key_values"] = FoveaCache(model.config, 32, "BSHD", "BHDS")
+        inputs["cache"] = FoveaCache(model.config, 32, "BSHD", "BHDS")
     torch.testing.assert_close(logits_of(model, "fovea", 12, **inputs), expected, atol=1e-3, rtol=0)
     assert len(served) == 12 * SMALL["num_hidden_layers"]
 

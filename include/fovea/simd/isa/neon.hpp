@@ -12,10 +12,12 @@ inline namespace FOVEA_ABI {
 
 struct Neon : XsimdBase<xsimd::neon64> {
   static constexpr const char* name = "neon";
-  // 16 sums keep four FMA pipes of latency 4 busy, and leave room to load the next step's operands.
+  // 16 sums keep four FMA pipes of latency 4 busy. With 24, GCC spills: it loads all of a step's
+  // operands before the first FMA.
   static constexpr int flash_vectors = 4;
   static constexpr int flash_columns = 4;
   static constexpr int decode_sums = 16;
+  static constexpr bool has_memory_operands = false;
 
   using XsimdBase::load;
   using XsimdBase::store;
@@ -47,6 +49,10 @@ struct Neon : XsimdBase<xsimd::neon64> {
   }
 
   FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+  // FMA by lane: a plain load is cheaper than a broadcast, which takes a slot of the FMA pipes.
+  FOVEA_INLINE static float factor(float x) { return x; }
+  FOVEA_INLINE static Vec fma(Vec a, float b, Vec c) { return vfmaq_n_f32(c, a, b); }
+
   FOVEA_INLINE static Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
 
   FOVEA_INLINE static Vec shift_to_exponent(Vec x) {

@@ -25,6 +25,9 @@ struct Portable {
   // Independent sums in Decode: a power of two, from `lanes` to 16.
   static constexpr int decode_sums = Lanes < 8 ? 8 : Lanes;
 
+  // Whether an FMA can take an operand straight from memory.
+  static constexpr bool has_memory_operands = false;
+
   struct Vec {
     float lane[static_cast<unsigned>(Lanes)];
 
@@ -52,6 +55,9 @@ struct Portable {
   static Vec splat(float x) {
     return each([&](int) { return x; });
   }
+
+  // One value for all lanes, in the form that fma takes best as its second operand.
+  static Vec factor(float x) { return splat(x); }
 
   // From float, f16, bf16 or int8, at any alignment.
   template <class T>

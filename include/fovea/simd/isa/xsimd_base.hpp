@@ -18,7 +18,10 @@ struct XsimdBase {
   using Vec = xsimd::batch<float, Arch>;
   static constexpr int lanes = static_cast<int>(Vec::size);
 
+  static constexpr bool has_memory_operands = true;
+
   FOVEA_INLINE static Vec splat(float x) { return Vec(x); }
+  FOVEA_INLINE static Vec factor(float x) { return splat(x); }
   FOVEA_INLINE static Vec load(const float* from) { return Vec::load_unaligned(from); }
   FOVEA_INLINE static void store(float* to, Vec x) { x.store_unaligned(to); }
   FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec c) { return xsimd::fma(a, b, c); }

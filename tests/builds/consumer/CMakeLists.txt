@@ -1,0 +1,20 @@
+# A user's project. WAY says how it gets Fovea, and SOURCE is its one file.
+cmake_minimum_required(VERSION 3.21)
+project(consumer C CXX)
+
+if(WAY STREQUAL "find_package")
+  find_package(fovea 0.1 REQUIRED)
+elseif(WAY STREQUAL "FetchContent")
+  include(FetchContent)
+  FetchContent_Declare(fovea GIT_REPOSITORY "${FOVEA_URL}" GIT_TAG main)
+  FetchContent_MakeAvailable(fovea)
+else()
+  add_subdirectory("${FOVEA_DIRECTORY}" fovea)
+endif()
+
+add_executable(example "${SOURCE}")
+if(SOURCE MATCHES "\\.c$")
+  target_link_libraries(example PRIVATE fovea::dispatch)
+else()
+  target_link_libraries(example PRIVATE fovea::fovea)
+endif()

@@ -1,0 +1,72 @@
+"""Models the NEON inner loops with llvm-mca. None may spill, and those on f32 must reach 85% of
+the FMA peak of a Neoverse V2. Loops that also convert f16 are shown without a bar: the conversion
+takes the FMA pipes' slots."""
+
+import re
+import subprocess
+import sys
+
+FMA_PIPES = 4
+ITERATIONS = 1000
+SOURCE = """
+#include "fovea/simd/decode_passes.hpp"
+#include "fovea/simd/flash_tile.hpp"
+#include "fovea/simd/native.hpp"
+using namespace fovea::detail;
+using Flash = FlashTile<Neon, Neon::flash_vectors>;
+void* used[] = {(void*)Flash::score, (void*)Flash::mix,
+                (void*)DecodePasses<Neon, float>::score, (void*)DecodePasses<Neon, float>::mix,
+                (void*)DecodePasses<Neon, fovea::f16>::score,
+                (void*)DecodePasses<Neon, fovea::f16>::mix};
+"""
+
+
+def run(command, text):
+    return subprocess.run(
+        command.split(), input=text, text=True, capture_output=True, check=True
+    ).stdout
+
+
+def fma_count(loop):
+    return sum("fmla" in line for line in loop)
+
+
+def main_loop(body):
+    """Of the loops without branches inside, the one with the most FMAs."""
+    lines = [line for line in body.split("\n") if not line.startswith("\t.")]
+    loops, label, start = [], None, 0
+    for index, line in enumerate(lines):
+        if line.endswith(":"):
+            label, start = line[:-1], index + 1
+        elif label and line.endswith(label):
+            loops.append(lines[start : index + 1])
+    return max(loops, key=fma_count)
+
+
+def main():
+    compiler = "aarch64-linux-gnu-g++ -std=c++17 -O2 -Iinclude -isystem build/arm-root/usr/include"
+    assembly = run(f"{compiler} -S -o - -x c++ -", SOURCE)
+    failed = modelled = 0
+    print("NEON inner loops, modelled by llvm-mca for neoverse-v2:")
+    for symbol, body in re.findall(r"^(_Z[\w.]+):\n(.*?)\.cfi_endproc", assembly, re.M | re.S):
+        name = re.sub(
+            r"fovea::(detail::\w+::)?|void |Neon, |\(.*", "", run("c++filt", symbol)
+        ).strip()
+        if not re.search(r"FlashTile.*::(score|mix)$|_(rows|strips)<4>", name):
+            continue
+        loop = main_loop(body)
+        code = re.sub(r"\.L\d+", "0", "\n".join(loop))
+        report = run(
+            f"llvm-mca-19 -mtriple=aarch64 -mcpu=neoverse-v2 -iterations={ITERATIONS}", code
+        )
+        cycles = int(re.search(r"Total Cycles:\s+(\d+)", report)[1]) / ITERATIONS
+        share = fma_count(loop) / FMA_PIPES / cycles
+        spills = sum(bool(re.search(r"\[(sp|x29)|^\tst", line)) for line in loop)
+        bad = spills > 0 or (share < 0.85 and "f16" not in name)
+        print(f"  {name:42} {share:4.0%} of FMA peak, {spills} spills{'  FAILED' if bad else ''}")
+        failed += bad
+        modelled += 1
+    sys.exit(1 if failed or modelled != 10 else 0)
+
+
+main()

@@ -1,0 +1,63 @@
+# Shared by ./dev and the scripts beside this one, which all run in the repository's root.
+
+say() { printf '\n== %s\n' "$*"; }
+die() { printf 'error: %s\n' "$*" >&2 && exit 1; }
+
+jobs_count() { getconf _NPROCESSORS_ONLN; }
+
+# if_quick [ARGUMENTS...] A B: prints A if the arguments are --quick, and B if there are none.
+if_quick() {
+  if [[ $1 == --quick ]]; then echo "${@: -2:1}"; else echo "${@: -1}"; fi
+}
+
+# need DEBIAN[:HOMEBREW]...: installs the packages that are missing. On other systems it only
+# names them; CMake then says which it cannot find.
+need() {
+  local missing=() package sudo=
+  if command -v apt-get >/dev/null; then
+    for package in "${@%%:*}"; do
+      [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) == *"ok installed"* ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing with apt: ${missing[*]}"
+    ((EUID == 0)) || sudo=sudo
+    $sudo apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+  elif command -v brew >/dev/null; then
+    for package in "$@"; do
+      [[ $package != *:* ]] || brew list "${package#*:}" &>/dev/null || missing+=("${package#*:}")
+    done
+    ((${#missing[@]})) || return 0
+    say "installing with Homebrew: ${missing[*]}"
+    brew install "${missing[@]}"
+  else
+    echo "using this system's own equivalents of: ${*%%:*}"
+  fi
+}
+
+need_library_packages() {
+  command -v c++ >/dev/null || need g++
+  command -v cmake >/dev/null || need cmake:cmake
+  command -v ninja >/dev/null || need ninja-build:ninja
+  need libxsimd-dev:xsimd libeigen3-dev:eigen libsleef-dev:sleef
+}
+
+need_test_packages() {
+  need_library_packages
+  need libgtest-dev:googletest
+}
+
+configure() { cmake --log-level=WARNING "$@" | { grep -v '^\(Preset CMake\|  [A-Z_a-z]*\(:[A-Z]*\)\?="\|$\|-- \)' || true; }; }
+
+# python_environment NAME PACKAGE...: makes build/venv-NAME, with these packages from PyPI.
+python_environment() {
+  local directory=build/venv-$1
+  shift
+  if [[ ! -x $directory/bin/pip ]]; then
+    python3 -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
+      need python3-venv:python python3-dev
+    python3 -m venv "$directory"
+  fi
+  say "installing with pip into $directory: $*"
+  "$directory/bin/pip" install --quiet "$@"
+}
