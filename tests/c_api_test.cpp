@@ -105,7 +105,16 @@ TEST(CApi, MergesAndRefuses) {
   EXPECT_FLOAT_EQ(first[1], std::log(2.0F));
   EXPECT_STREQ(fovea_attention(nullptr, nullptr, nullptr, nullptr, nullptr).message,
                "q is null; expected a struct");
-  fovea_cache cache{};
+  const fovea_tensor tensor{views[2], {}, {}};
+  fovea_cache cache{tensor, tensor, FOVEA_LINEAR, 0, 0, 0, {}, {}};
+  fovea_options options{};
+  options.has_kv_len = true;
+  options.dense_mask = scalar(nullptr);
+  EXPECT_STREQ(fovea_attention(&tensor, &cache, views, &options, nullptr).message,
+               "dense_mask has null data but is not empty");
+  const int32_t zero = 0;
+  const fovea_destination both{0, {&zero, 1, false}, {}, {&zero, 1, false}};
+  EXPECT_NE(fovea_append(&cache, &tensor, &tensor, &both).code, 0);
   cache.addressing = 9;
   EXPECT_STREQ(fovea_append(&cache, nullptr, nullptr, nullptr).message,
                "cache.addressing is 9; expected 0 to 4");

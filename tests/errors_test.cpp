@@ -282,6 +282,28 @@ TEST_F(BadCall, EmptyCallsDoNothing) {
       "ok");
 }
 
+TEST_F(BadCall, EmptyCachesGiveZerosWhateverTheirStrides) {
+  const AnyView blocks =
+      fovea::view(nullptr, DType::q8_0, Layout::BHSD, {2, 2, 0, 32}, {0, 0, 1, 0});
+  options.kv_len = 0;
+  EXPECT_TRUE(fovea::attention(
+                  q, fovea::KVCacheView{blocks, fovea::view<fovea::BHSD>(nullptr, {2, 2, 0, 32})},
+                  out, options)
+                  .ok());
+  EXPECT_EQ(s.output({1, 3, 2}), Values(32, 0));
+}
+
+TEST_F(BadCall, ScratchSizesCannotOverflow) {
+  constexpr int64_t keys = int64_t{1} << 48;
+  cache.k.codes = cache.v.codes = reshaped(cache.k.codes, {2, 2, keys, 32}, {0, 0, 0, 1});
+  options.kv_len = keys;
+  fovea::Options windowed = options;
+  windowed.mask = Mask::sliding_window(4);
+  attend(native_engine("Gemm"), q, cache, out, windowed);
+  EXPECT_TRUE(is_close(s.output({0, 0, 0})[0], s.k.get({0, 0, 0})[0]));
+  expect_refused(Code::bad_length, "expected at most 2^32");
+}
+
 TEST_F(BadCall, TheWidestMasksAndPositionsDoNotOverflow) {
   options.mask =
       Mask::window(INT64_MAX - 1, INT64_MAX - 1).with_prefix(INT64_MAX).with_pinned(INT64_MAX);

@@ -1,4 +1,5 @@
 // Empty rows, NaN, extreme scores and stale memory.
+#include <cfenv>
 #include <cfloat>
 
 #include "support/known_answers.hpp"
@@ -39,6 +40,18 @@ TEST(EmptyRows, EmptySequencesAreWrittenToo) {
   spec = lengths(3, 0);
   spec.spare_slots = 0;
   expect_answer({spec, constant(5)}, 0.0);
+}
+
+TEST(EmptyRows, GiveZerosInEveryRoundingMode) {
+  for (const int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
+    Scenario s(lengths(2, 1, causal()));
+    for (const Engine& engine : engines()) {
+      std::fesetround(mode);
+      s.run(engine);
+      std::fesetround(FE_TONEAREST);
+      EXPECT_EQ(s.output({0, 0, 0}), Values(32, 0)) << engine.name();
+    }
+  }
 }
 
 TEST(NotANumber, InTheQueryStays) {

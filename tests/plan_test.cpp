@@ -76,6 +76,7 @@ void expect_serial_bits(const Executor& executor) {
       const fovea::Plan plan = s.plan(native_engine(kernel), {executor.workers()});
       std::vector<char> memory = memory_for(plan);
       EXPECT_STREQ(plan.execute(executor, {memory.data(), memory.size()}).message(), "ok");
+      EXPECT_TRUE(plan.merge(0, {memory.data(), memory.size()}).ok());  // again, to no effect
       EXPECT_TRUE(s.out.bytes() == serial) << kernel << ", q_len " << q_len;
     }
   }

@@ -58,6 +58,18 @@ TEST(Weights, CanBeTakenAfterEachStep) {
   }
 }
 
+TEST(Weights, UnusedSlotsHoldNoScore) {
+  Spec spec = lengths(1, 1);
+  spec.cache = CacheKind::slot_positions;
+  Scenario s(spec);
+  s.weights = Buffer({}, {1, 1, 1, 4});
+  fovea::Options options = s.options();
+  options.weights_stage = fovea::WeightsStage::scaled;
+  attend(native_engine("Gemm"), s.q.scaled(), s.cache(), s.out.view(), options);
+  const Values weights = s.weights.get({0, 0, 0});
+  EXPECT_EQ(std::count(weights.begin(), weights.end(), hidden), 3);
+}
+
 TEST(Merge, TwoHalvesOfTheKeysGiveTheWhole) {
   Spec spec = with_dense(lengths(30, 40, causal()), DType::boolean);
   spec.q_heads = 2;

@@ -53,8 +53,11 @@ TEST(Skipping, EmptyBlocksOfADenseMaskWhereverTheyLie) {
     spec.key_dim = spec.value_dim = 4;
     spec.dense->block_map = block_map;
     Scenario scenario(spec);
-    scenario.set_dense([](const Place&, int64_t key) { return key / 512 % 3 == 1 ? 0 : hidden; });
-    expect_little_waste(scenario, 1, 1);
+    for (const int64_t width : {16, 48, 512}) {
+      scenario.set_dense(
+          [&](const Place&, int64_t key) { return key / width % 3 == 1 ? 0 : hidden; });
+      expect_little_waste(scenario, 1, 1);
+    }
   }
 }
 

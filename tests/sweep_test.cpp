@@ -69,6 +69,37 @@ TEST(Sweep, SmallestAndLargestHeadDims) {
   }
 }
 
+TEST(Sweep, LargeHeadsWithManyRowsAndOddPages) {
+  for (const Format& v : {Format{DType::q4_0}, Format{DType::f32, Layout::BHDS},
+                          Format{DType::i8, Layout::BHSD, Spacing::gaps}}) {
+    Spec spec;
+    spec.q_heads = 7;
+    spec.key_dim = spec.value_dim = 1024;
+    spec.sequences = {{5, 600}};
+    spec.cache = CacheKind::page_lists;
+    spec.page_size = 7;
+    spec.k = {DType::f16, Layout::BHDS};
+    spec.v = v;
+    Scenario scenario(spec);
+    expect_right_everywhere(scenario, 3);
+  }
+}
+
+TEST(Sweep, ManyHeadsWalkedTogether) {
+  for (const auto& [kv_heads, group] : {std::pair{40, 1}, {11, 3}, {8, 4}}) {
+    for (const CacheKind cache : {CacheKind::linear, CacheKind::page_table}) {
+      Spec spec;
+      spec.kv_heads = kv_heads;
+      spec.q_heads = kv_heads * group;
+      spec.sequences = {{1, 600}};
+      spec.cache = cache;
+      spec.k = {DType::f16, Layout::BSHD};
+      Scenario scenario(spec);
+      expect_right_everywhere(scenario, 2);
+    }
+  }
+}
+
 TEST(Sweep, PrefillOfManyRowBlocks) {
   Spec spec;
   spec.q_heads = 4;

@@ -25,8 +25,8 @@ typedef struct fovea_status {
   char message[252];
 } fovea_status;
 
-/* Extents and strides are in the layout's order, and count scalars. Optional views are not given
- * if their data is null. Only outputs are written through `data`. */
+/* Extents and strides are in the layout's order, and count scalars. An optional view is not given
+ * if it is all zeros. Only outputs are written through `data`. */
 typedef struct fovea_view {
   const void* data;
   int dtype, layout;
@@ -70,7 +70,7 @@ typedef struct fovea_options {
   fovea_view lse;
 } fovea_options;
 
-/* Slots if they are given, else a position per sequence if those are, else `position`. */
+/* Either slots or a position per sequence; with neither, `position`. */
 typedef struct fovea_destination {
   int64_t position;
   fovea_indices positions, offsets;

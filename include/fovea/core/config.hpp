@@ -69,8 +69,12 @@
 #define FOVEA_ABI_DOT
 #endif
 
-#if defined(FOVEA_DISPATCH)
+#if defined(FOVEA_DISPATCH) && defined(FOVEA_USE_SLEEF)
+#define FOVEA_ABI_BASE dispatch_sleef_
+#elif defined(FOVEA_DISPATCH)
 #define FOVEA_ABI_BASE dispatch_
+#elif defined(FOVEA_USE_SLEEF)
+#define FOVEA_ABI_BASE sleef_
 #else
 #define FOVEA_ABI_BASE abi_
 #endif

@@ -77,7 +77,7 @@ FOVEA_INLINE T& element(const Tensor& t, Index batch, Index head, Index token) {
 // Whether consecutive tokens, rather than consecutive features, are neighbours in memory.
 // The strides decide this, not the tag.
 FOVEA_INLINE bool is_feature_major(const Tensor& t) {
-  return t.stride.token == 1 && t.stride.feature != 1;
+  return t.stride.token == 1 && t.stride.feature != 1 && !is_block(t.dtype);
 }
 
 // Whether the heads of a token lie side by side.

@@ -149,6 +149,11 @@ AnyView view(T* data, DType dtype, Layout layout, Dims extents) {
 }
 
 // An empty view may have no data.
+template <class L>
+View<L, float> view(std::nullptr_t, Dims extents, Dims strides = {}) {
+  return {nullptr, extents, strides};
+}
+
 inline AnyView view(std::nullptr_t, DType dtype, Layout layout, Dims extents, Dims strides = {}) {
   return {static_cast<void*>(nullptr), dtype, layout, extents, strides};
 }

@@ -39,7 +39,10 @@ AnyView to_view(const fovea_view& v) {
           dims(v.extents), dims(v.strides)};
 }
 
-AnyView to_optional(const fovea_view& v) { return v.data == nullptr ? AnyView{} : to_view(v); }
+AnyView to_optional(const fovea_view& v) {
+  const bool has_extents = (v.extents[0] | v.extents[1] | v.extents[2] | v.extents[3]) != 0;
+  return v.data != nullptr || has_extents ? to_view(v) : AnyView{};
+}
 
 Scaled to_scaled(const fovea_tensor& t) {
   return {to_view(t.values), to_optional(t.scales), to_optional(t.zero_points)};
@@ -162,7 +165,12 @@ fovea_status fovea_append(const fovea_cache* cache, const fovea_tensor* k, const
     if (positions.given() || offsets.given())
       destination = Destination::positions(positions, offsets);
     if (slots.given()) destination = Destination::slots(slots);
-    status = append(to_cache(*cache), to_scaled(*k), to_scaled(*v), destination);
+    if (slots.given() && (positions.given() || offsets.given())) {
+      refuse(status, StatusCode::bad_option,
+             "where has both slots and positions; expected one of them");
+    } else {
+      status = append(to_cache(*cache), to_scaled(*k), to_scaled(*v), destination);
+    }
   }
   return to_c(status);
 }

@@ -163,7 +163,7 @@ class DecodeKernel {
       if (part.empty()) continue;
       const Cover& cover = covers_[cover_count_++] =
           cover_of(p_, task_.sequence, task_.heads(), task_.tokens(task_.rows), origin, part);
-      partial_ = partial_ || cover.live != cover.full;
+      partial_ = partial_ || cover.partial() != 0;
       cover.for_each_stretch(cover.live, keys,
                              [&](const Range& live) { at_.tile.add(live, task_.sequence.slots); });
     }
@@ -252,7 +252,7 @@ class DecodeKernel {
     fill_zero(at_.bias, at_.tile.keys());
     float* bias = at_.bias;
     for (const Cover* cover = covers_; cover != covers_ + cover_count_; ++cover) {
-      cover->for_each_stretch(cover->live & ~cover->full, keys_, [&](const Range& keys) {
+      cover->for_each_stretch(cover->partial(), keys_, [&](const Range& keys) {
         const Blocks before =
             cover->live & blocks_touching(cover->origin, {cover->origin, keys.begin});
         fill_bias<Isa>(p_, task_.sequence, row.head, row.token, keys,

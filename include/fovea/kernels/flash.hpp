@@ -52,11 +52,11 @@ class FlashKernel {
     for_each_tile(p, task, tile_keys, [&](Index origin, const Range& keys) {
       Step& next = steps[count % 2];
       kernel.classify(origin, keys, next);
-      if (next.keys.empty()) return;
-      if (count > 0) kernel.attend_tile(steps[(count - 1) % 2], next.keys);
+      if (next.any.live == 0) return;
+      if (count > 0) kernel.attend_tile(steps[(count - 1) % 2], next.any);
       ++count;
     });
-    if (count > 0) kernel.attend_tile(steps[(count - 1) % 2], {0, 0});
+    if (count > 0) kernel.attend_tile(steps[(count - 1) % 2], {});
     kernel.store_state(state);
   }
 
@@ -66,6 +66,7 @@ class FlashKernel {
   static constexpr Index max_panels = 16;
   // A panel's scores then stay in L1 beside its queries.
   static constexpr Index tile_keys = 128;
+  static_assert(tile_keys <= 2 * key_block * Index{std::extent_v<decltype(Stretches::at)>});
   static constexpr Index bias_pitch = tile_keys + max_lanes;
 
   // The queries and sums of a block, and a tile each of K and V, should fit a 512 KiB L2.
@@ -101,7 +102,7 @@ class FlashKernel {
 
   // One tile of keys, as each panel sees it.
   struct Step {
-    Range keys;
+    Cover any;      // what at least one of them sees
     Index columns;  // keys and features that the panels step through, in all
     bool partial;
     Cover covers[max_panels];
@@ -114,7 +115,7 @@ class FlashKernel {
   };
 
   struct Operands {
-    Tile k, v;  // from the first key of the panel's cover
+    Tile k, v;
     bool may_leak;
     Index pace;
   };
@@ -187,7 +188,7 @@ class FlashKernel {
   }
 
   void classify(Index origin, const Range& keys, Step& step) const {
-    step.keys = {0, 0};
+    step.any = {origin, {0, 0}, 0, 0};
     step.columns = 0;
     step.partial = false;
     for (Index index = 0; index < panels_; ++index) {
@@ -197,25 +198,25 @@ class FlashKernel {
       if (cover.live == 0) continue;
       cover.keys = {round_down(cover.keys.begin, max_columns),
                     min(round_up(cover.keys.end, max_columns), keys.end)};
-      step.keys = hull(step.keys, cover.keys);
-      step.columns += cover.keys.size() + p_.shape.value_dim;
-      step.partial = step.partial || partial_blocks(cover) != 0;
+      step.any.keys = hull(step.any.keys, cover.keys);
+      step.any.live |= cover.live;
+      step.columns +=
+          min(cover.keys.size(), __builtin_popcount(cover.live) * key_block) + p_.shape.value_dim;
+      step.partial = step.partial || cover.partial() != 0;
     }
   }
 
-  static Blocks partial_blocks(const Cover& cover) {
-    return blocks_touching(cover.origin, cover.keys) & ~cover.full;
-  }
-
   // The next tile. After the last: the output, and the queries of the block that probably follows.
-  void queue_prefetch(const Range& next_keys) {
+  void queue_prefetch(const Cover& next) {
     const Sequence& s = task_.sequence;
     queue_.clear();
-    s.slots.for_each_run(next_keys, [&](const Run& run) {
-      queue_run(queue_, p_.k.values, task_.groups, run);
-      queue_run(queue_, p_.v.values, task_.groups, run);
+    next.for_each_stretch(next.live, next.keys, [&](const Range& keys) {
+      s.slots.for_each_run(keys, [&](const Run& run) {
+        queue_run(queue_, p_.k.values, task_.groups, run);
+        queue_run(queue_, p_.v.values, task_.groups, run);
+      });
     });
-    if (!next_keys.empty()) return;
+    if (next.live != 0) return;
     const Range own = task_.tokens(task_.rows);
     const Index before = min(own.begin, own.size());
     queue_run(queue_, p_.out, task_.heads(), {0, own.size(), s.q_batch, s.q_begin + own.begin});
@@ -224,23 +225,27 @@ class FlashKernel {
               {0, before, s.q_batch, s.q_begin + own.begin - before});
   }
 
-  FOVEA_NOINLINE void attend_tile(const Step& step, const Range& next_keys) {
+  FOVEA_NOINLINE void attend_tile(const Step& step, const Cover& next) {
     const SlotMap& slots = task_.sequence.slots;
-    const Index head = task_.groups.begin;
-    const Tile k = load_tile<Isa>(p_.k, formats_.read_k, slots, head, step.keys, tile_keys, at_.k);
-    const Tile v = load_tile<Isa>(p_.v, formats_.read_v, slots, head, step.keys, tile_keys, at_.v);
-    const bool may_leak = step.partial && !all_finite<Isa>(v, step.keys.size(), p_.shape.value_dim);
+    const Tile k = tile_for(p_.k.values, tile_keys, at_.k);
+    const Tile v = tile_for(p_.v.values, tile_keys, at_.v);
+    bool may_leak = false;
+    step.any.for_each_stretch(step.any.live, step.any.keys, [&](const Range& keys) {
+      const Index first = keys.begin - step.any.origin;
+      load_tile<Isa>(p_.k, formats_.read_k, slots, task_.groups.begin, keys, k.from_key(first));
+      load_tile<Isa>(p_.v, formats_.read_v, slots, task_.groups.begin, keys, v.from_key(first));
+      may_leak = may_leak || (step.partial &&
+                              !all_finite<Isa>(v.from_key(first), keys.size(), p_.shape.value_dim));
+    });
 
-    queue_prefetch(next_keys);
+    queue_prefetch(next);
     ahead_ = Prefetcher(queue_);
     const Index pace = ceil_div(queue_.bytes(), step.columns);
 
     for (Index index = 0; index < panels_; ++index) {
       const Cover& cover = step.covers[index];
-      if (cover.live == 0) continue;
-      const Index skipped = cover.keys.begin - step.keys.begin;
-      attend_panel<Isa::flash_vectors>(panel_at(index), cover,
-                                       {k.from_key(skipped), v.from_key(skipped), may_leak, pace});
+      if (cover.live != 0)
+        attend_panel<Isa::flash_vectors>(panel_at(index), cover, {k, v, may_leak, pace});
     }
   }
 
@@ -250,17 +255,22 @@ class FlashKernel {
       if (panel.width < Height * lanes) return attend_panel<Height - 1>(panel, cover, x);
     }
     using Micro = FlashTile<Isa, Height>;
-    const Index keys = cover.keys.size();
     const Index dim = p_.shape.value_dim;
     const PanelSoftmax softmax{at_.softmax.max + panel.offset, at_.softmax.sum + panel.offset,
                                at_.softmax.rescale};
-    count_pairs(p_, panel.rows.size(), keys);
-
-    Micro::score(queries_of(panel), x.k, keys, p_.shape.key_dim, at_.scores, ahead_, x.pace);
-    if (p_.softcap != 0) cap_row<Isa, InlineMath<Isa>>(at_.scores, keys * panel.width, p_.softcap);
+    Stretches keys{};
+    cover.for_each_stretch(cover.live, cover.keys, [&](const Range& stretch) {
+      const auto [first, count] =
+          keys.at[keys.size++] = {stretch.begin - cover.origin, stretch.size()};
+      float* const scores = at_.scores + first * panel.width;
+      count_pairs(p_, panel.rows.size(), count);
+      Micro::score(queries_of(panel), x.k.from_key(first), count, p_.shape.key_dim, scores, ahead_,
+                   x.pace);
+      if (p_.softcap != 0) cap_row<Isa, InlineMath<Isa>>(scores, count * panel.width, p_.softcap);
+    });
     add_bias(panel, cover, at_.scores);
     Micro::soften(at_.scores, keys, softmax);
-    if (x.may_leak && partial_blocks(cover) != 0) {
+    if (x.may_leak && cover.partial() != 0) {
       fill_zero(at_.hidden, bias_pitch * panel.width);
       add_bias(panel, cover, at_.hidden);
       Micro::mix_visible(at_.scores, at_.hidden, x.v, keys, dim, softmax.rescale, sums_of(panel));
@@ -270,8 +280,8 @@ class FlashKernel {
   }
 
   FOVEA_NOINLINE void add_bias(const Panel& panel, const Cover& cover, float* scores) const {
-    cover.for_each_stretch(partial_blocks(cover), cover.keys, [&](const Range& keys) {
-      float* const x = scores + (keys.begin - cover.keys.begin) * panel.width;
+    cover.for_each_stretch(cover.partial(), cover.keys, [&](const Range& keys) {
+      float* const x = scores + (keys.begin - cover.origin) * panel.width;
       transpose_rows(
           panel, keys.size(), !bias_varies_by_head(p_),
           [&](Index head, Index token, float* line) {

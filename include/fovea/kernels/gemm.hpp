@@ -73,7 +73,8 @@ class GemmKernel {
       write_scalars<Isa>(line, count, to.dtype,
                          row + bytes_of(to.dtype, column * to.stride.feature), to.stride.feature);
     };
-    fill(line, max_tile_keys, p.weights_stage == WeightsStage::softmax ? 0 : -infinity);
+    const float no_key = p.weights_stage == WeightsStage::softmax ? 0 : -infinity;
+    fill(line, max_tile_keys, no_key);
     for (Index column = 0; column < to.extent.feature; column += max_tile_keys) {
       write(column, min(max_tile_keys, to.extent.feature - column));
     }
@@ -81,7 +82,10 @@ class GemmKernel {
     for (const auto& piece : scores) {
       s.slots.for_each_column_run(piece.cover.keys, [&](const Run& run) {
         const float* const from = scores.row(i) + piece.column_of(run.key);
-        for (Index j = 0; j < run.count; ++j) line[j] = from[j] * factor;
+        for (Index j = 0; j < run.count; ++j) {
+          const Index position = s.slots.position(run.key + j);
+          line[j] = position >= 0 && position < s.kv_len ? from[j] * factor : no_key;
+        }
         write(run.slot, run.count);
       });
     }

@@ -91,15 +91,20 @@ void dequantize_run(const Operand& x, Index head, const Run& run, const Tile& ti
   }
 }
 
-// Copies `keys` of one head into `buffer`, which has tile_floats(capacity, dim), keeping their
-// orientation. Both axes are padded with zeros to a multiple of max_columns.
+// An empty tile with the orientation of `t`, in a `buffer` of tile_floats(capacity, dim).
+inline Tile tile_for(const Tensor& t, Index capacity, float* buffer) {
+  return is_feature_major(t) ? Tile{buffer, 1, skewed(capacity)}
+                             : Tile{buffer, skewed(t.extent.feature), 1};
+}
+
+// Copies `keys` of one head to `tile`. Both axes are padded with zeros to a multiple of
+// max_columns.
 template <class Isa>
-FOVEA_NOINLINE Tile load_tile(const Operand& x, ReadLines read, const SlotMap& slots, Index head,
-                              const Range& keys, Index capacity, float* buffer) {
+FOVEA_NOINLINE void load_tile(const Operand& x, ReadLines read, const SlotMap& slots, Index head,
+                              const Range& keys, const Tile& tile) {
   const Index dim = x.values.extent.feature;
-  const bool by_feature = is_feature_major(x.values);
-  const Index pitch = skewed(by_feature ? capacity : dim);
-  const Tile tile{buffer, by_feature ? 1 : pitch, by_feature ? pitch : 1};
+  const bool by_feature = tile.key_step == 1;
+  const Index pitch = by_feature ? tile.feature_step : tile.key_step;
   slots.for_each_run(keys, [&](const Run& run) {
     const Tile part = tile.from_key(run.key - keys.begin);
     read(lines_of(x.values, head, run), part.data, pitch);
@@ -110,9 +115,8 @@ FOVEA_NOINLINE Tile load_tile(const Operand& x, ReadLines read, const SlotMap& s
   const Index whole = round_up(length, max_columns);
   for (Index line = whole == length ? lines : 0; line < round_up(lines, max_columns); ++line) {
     const Index kept = line < lines ? length : 0;
-    fill_zero(buffer + line * pitch + kept, whole - kept);
+    fill_zero(tile.data + line * pitch + kept, whole - kept);
   }
-  return tile;
 }
 
 template <class Isa>

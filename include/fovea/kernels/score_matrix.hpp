@@ -15,24 +15,24 @@ class ScoreMatrix {
  public:
   static constexpr Index max_rows = 128;
 
-  // The keys of one tile that is not empty, and their first column.
+  // A stretch of live blocks in one tile, and their first column.
   struct Piece {
     Cover cover;
     Index column;
 
-    Blocks partial() const { return blocks_touching(cover.origin, cover.keys) & ~cover.full; }
+    Blocks partial() const { return blocks_touching(cover.origin, cover.keys) & cover.partial(); }
     Index column_of(Index key) const { return column + key - cover.keys.begin; }
   };
 
   struct Buffers {
     Buffers(Arena& arena, const Shape& shape)
-        // A tile that holds both pinned tokens and the window of a ring also spans the gap.
-        : pitch(skewed(shape.max_kv_len + 2 * max_tile_keys + max_lanes)),
+        // Blocks at the edges of the pinned tokens and of the window also hold hidden keys.
+        : pitch(skewed(shape.max_kv_len + 4 * key_block + max_lanes)),
           scores(arena.take<float>(state_rows(shape) * pitch)),
           queries(arena.take<float>(state_rows(shape) * padded(shape.key_dim))),
           tile(arena.take<float>(tile_floats(max_tile_keys, max(shape.key_dim, shape.value_dim)))),
           line(arena.take<float>(max_tile_keys + max_lanes)),
-          pieces(arena.take<Piece>(pitch / max_tile_keys + 2)),
+          pieces(arena.take<Piece>(pitch / key_block)),
           product(arena) {}
 
     Index pitch;
@@ -61,15 +61,9 @@ class ScoreMatrix {
     for_each_tile(p, task, max_tile_keys, [&](Index origin, const Range& keys) {
       const Cover cover =
           cover_of(p, task.sequence, task.heads(), task.tokens(task.rows), origin, keys);
-      if (cover.live == 0) return;
-      const Index count = cover.keys.size();
-      const Tile k = load(p.k, formats.read_k, cover.keys);
-      for (Index i = 0; i < rows; ++i) fill_zero(row(i) + columns_, count + max_lanes);
-      at_.product.add({at_.scores + columns_, at_.pitch, 1}, alpha, {at_.queries, padded(dim), 1},
-                      {k.data, k.feature_step, k.key_step}, rows, count, dim);
-      count_pairs(p, rows, count);
-      at_.pieces[piece_count_++] = {cover, columns_};
-      columns_ += count;
+      cover.for_each_stretch(cover.live, cover.keys, [&](const Range& stretch) {
+        add_piece({origin, stretch, cover.live, cover.full}, alpha);
+      });
     });
   }
 
@@ -105,9 +99,23 @@ class ScoreMatrix {
   }
 
  private:
+  void add_piece(const Cover& cover, float alpha) {
+    const Index dim = p_.shape.key_dim;
+    const Index rows = task_.rows.size();
+    const Index count = cover.keys.size();
+    const Tile k = load(p_.k, formats_.read_k, cover.keys);
+    for (Index i = 0; i < rows; ++i) fill_zero(row(i) + columns_, count + max_lanes);
+    at_.product.add({at_.scores + columns_, at_.pitch, 1}, alpha, {at_.queries, padded(dim), 1},
+                    {k.data, k.feature_step, k.key_step}, rows, count, dim);
+    count_pairs(p_, rows, count);
+    at_.pieces[piece_count_++] = {cover, columns_};
+    columns_ += count;
+  }
+
   Tile load(const Operand& x, ReadLines read, const Range& keys) const {
-    const Index kv_head = task_.heads().begin / p_.group;
-    return load_tile<Isa>(x, read, task_.sequence.slots, kv_head, keys, max_tile_keys, at_.tile);
+    const Tile tile = tile_for(x.values, max_tile_keys, at_.tile);
+    load_tile<Isa>(x, read, task_.sequence.slots, task_.heads().begin / p_.group, keys, tile);
+    return tile;
   }
 
   // In the GEMM, 0 * NaN would carry a hidden value into a row. So add each such value to the rows

@@ -84,29 +84,27 @@ class Worker {
       header.open = task.split + 1 < task.splits;
       if (!header.open) write_output<Isa>(p, task, total);
     });
-    copy_bytes(memory.header, &header, sizeof header);
+    *memory.header = header;
     return header.open;
   }
 
   static void merge(const Job& job, int worker, char* workspace) {
     if (!job.two_phases) return;
-    const auto read = [&](int index, Header& header) {
+    const auto memory_at = [&](int index) {
       Arena arena(workspace + index * job.worker_bytes);
-      const Memory memory = memory_of(job, arena);
-      copy_bytes(&header, memory.header, sizeof header);
-      return memory;
+      return memory_of(job, arena);
     };
-    Header own{};
-    const Memory memory = read(worker, own);
-    if (!own.open) return;
-    const State total = state_at(memory.total, job, own.last);
-    for (Index missing = own.last.splits - own.last.split - 1; missing > 0;) {
-      Header other{};
-      char* const spills = read(++worker, other).spills;
-      for (Index i = 0; i < other.spills; ++i) fold<Isa>(total, state_at(spills, job, own.last, i));
-      missing -= other.spills;
+    const Memory own = memory_at(worker);
+    if (!own.header->open) return;
+    own.header->open = false;  // so that merging again does nothing
+    const Task& last = own.header->last;
+    const State total = state_at(own.total, job, last);
+    for (Index missing = last.splits - last.split - 1; missing > 0;) {
+      const Memory other = memory_at(++worker);
+      for (Index i = 0; i < other.header->spills; ++i, --missing)
+        fold<Isa>(total, state_at(other.spills, job, last, i));
     }
-    write_output<Isa>(job.problem, own.last, total);
+    write_output<Isa>(job.problem, last, total);
   }
 };
 

@@ -19,6 +19,8 @@ struct Cover {
   Blocks live;  // some query may see some key
   Blocks full;  // every query sees every key, and nothing is added to the scores
 
+  FOVEA_INLINE Blocks partial() const { return live & ~full; }
+
   // Calls `visit` with each stretch of consecutive blocks of `blocks`, cut to `within`.
   template <class Visit>
   FOVEA_INLINE void for_each_stretch(Blocks blocks, const Range& within, const Visit& visit) const {

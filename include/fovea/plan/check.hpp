@@ -153,16 +153,19 @@ inline bool check_sequences(Status& status, Problem& p) {
     if (!check_sequence(status, p, s)) return false;
     if (s.q_len == 0) continue;
     p.shape.max_q_len = max(p.shape.max_q_len, s.q_len);
-    p.shape.max_kv_len = max(p.shape.max_kv_len, stored_keys(p, s).count());
+    p.shape.max_kv_len = max(p.shape.max_kv_len, visited_keys(p, s, {0, s.q_len}).count());
+    p.columns = max(p.columns, stored_keys(p, s).count());
   }
-  return true;
+  return p.shape.max_kv_len <= max_visited_keys ||
+         refuse(status, StatusCode::bad_length,
+                "a sequence's queries see %lld keys; expected at most 2^32", p.shape.max_kv_len);
 }
 
 inline bool check_columns(Status& status, const char* what, const Tensor& t, const Problem& p) {
-  return t.extent.feature >= p.shape.max_kv_len ||
+  return t.extent.feature >= p.columns ||
          refuse(status, StatusCode::bad_shape,
                 "%s has %lld columns; expected at least %lld, one per key in use", what,
-                t.extent.feature, p.shape.max_kv_len);
+                t.extent.feature, p.columns);
 }
 
 inline bool check_dense(Status& status, Problem& p) {

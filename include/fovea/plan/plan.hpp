@@ -197,7 +197,7 @@ Plan make_plan(const Backend& backend, const Q& q, const KVCacheView<K, V>& cach
 }
 
 inline std::size_t max_workspace_size(const Backend& backend, const Shape& shape, int workers) {
-  constexpr Index most = Index{1} << 32;
+  constexpr Index most = max_visited_keys;
   const auto within = [](Index x, Index low, Index high) { return x >= low && x <= high; };
   Status status;
   const bool valid =

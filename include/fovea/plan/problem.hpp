@@ -19,6 +19,9 @@ struct Shape {
 
 namespace detail {
 
+// Keeps the size of every kernel's scratch from overflowing.
+inline constexpr Index max_visited_keys = Index{1} << 32;
+
 struct Problem {
   Operand q, k, v;
   Tensor out, lse, weights;
@@ -35,7 +38,8 @@ struct Problem {
 
   Shape shape;
   Index sequences;
-  Index group;  // query heads per KV head
+  Index columns;  // that a dense mask must have
+  Index group;    // query heads per KV head
 
   // Computes hidden blocks and masks them, instead of skipping them.
   bool visit_hidden;
@@ -85,6 +89,10 @@ inline Sight stored_keys(const Problem& p, const Sequence& s) {
   const bool wrapped = p.addressing.mode == AddressingMode::ring && s.kv_len > s.slots.capacity;
   const Index pinned = wrapped ? p.addressing.pinned : 0;
   return {pinned, {wrapped ? s.kv_len - s.slots.capacity + pinned : 0, s.key_count}};
+}
+
+inline Sight visited_keys(const Problem& p, const Sequence& s, const Range& tokens) {
+  return p.visit_hidden ? stored_keys(p, s) : visible_keys(p, s, tokens);
 }
 
 // Whether the bias of a row depends on its head, and not only on its token.

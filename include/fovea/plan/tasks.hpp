@@ -55,8 +55,7 @@ inline Splits split_evenly(const Problem& p, const Sequence& s, Index tile_keys,
 template <class Visit>
 void for_each_tile(const Problem& p, const Task& task, Index tile_keys, const Visit& visit) {
   const Sequence& s = task.sequence;
-  const Sight sight =
-      p.visit_hidden ? stored_keys(p, s) : visible_keys(p, s, task.tokens(task.rows));
+  const Sight sight = visited_keys(p, s, task.tokens(task.rows));
   const Range parts[] = {intersect({0, sight.pinned}, task.keys),
                          intersect(sight.window, task.keys)};
   Index origin = -max_position;
@@ -114,8 +113,7 @@ class SequenceTasks {
   // Of one group. Loading a key costs about as much as 8 rows, and a row's set-up as 32 keys.
   Index cost_of(const Range& rows) const {
     const Range tokens{rows.begin / blocking_.group, (rows.end - 1) / blocking_.group + 1};
-    const Sight keys = problem_.visit_hidden ? stored_keys(problem_, sequence_)
-                                             : visible_keys(problem_, sequence_, tokens);
+    const Sight keys = visited_keys(problem_, sequence_, tokens);
     return round_up((rows.size() + 8) * (keys.count() + 32), blocking_.splits.count);
   }
 

@@ -24,6 +24,19 @@ struct Tile {
   }
 };
 
+// The keys of a tile that a panel computes: a few stretches, with holes between them.
+struct Stretches {
+  struct Stretch {
+    Index first, count;
+  };
+
+  Stretch at[4];
+  int size;
+
+  FOVEA_INLINE const Stretch* begin() const { return at; }
+  FOVEA_INLINE const Stretch* end() const { return at + size; }
+};
+
 // The running softmax of a panel's rows. `rescale` is what the last step owes the old sums.
 struct PanelSoftmax {
   float *max, *sum, *rescale;
@@ -39,10 +52,9 @@ struct FlashTile {
   static constexpr int columns = Height * Isa::flash_columns < 8 ? max_columns : Isa::flash_columns;
   using Sums = Vectors<Isa, Height * columns>;
 
-  // sums[c][r] = sum over i of panel[i][r] * b[i * depth_step + c * column_step]
-  FOVEA_INLINE static Sums multiply(const float* panel, const float* b, Index depth,
+  // sums[c][r] += sum over i of panel[i][r] * b[i * depth_step + c * column_step]
+  FOVEA_INLINE static void multiply(Sums& sums, const float* panel, const float* b, Index depth,
                                     Index depth_step, Index column_step) {
-    Sums sums = Sums::filled(0);
     const float* const end = panel + depth * rows;
 #pragma GCC unroll 2
     for (; panel != end; panel += rows, b += depth_step) {
@@ -57,7 +69,6 @@ struct FlashTile {
           sums[c * Height + v] = Isa::fma(a[v], x, sums[c * Height + v]);
       }
     }
-    return sums;
   }
 
   // scores[key][row] = k[key] . queries[row]. Prefetches `pace` bytes for each column.
@@ -65,22 +76,23 @@ struct FlashTile {
                                    float* scores, Prefetcher& ahead, Index pace) {
     for (Index key = 0; key < keys; key += columns, scores += columns * rows) {
       ahead.advance(pace * columns);
-      const Sums sums = multiply(queries, &k.at(key, 0), dim, k.feature_step, k.key_step);
+      Sums sums = Sums::filled(0);
+      multiply(sums, queries, &k.at(key, 0), dim, k.feature_step, k.key_step);
       FOVEA_UNROLL
       for (int i = 0; i < Height * columns; ++i) Isa::store(scores + i * lanes, sums[i]);
     }
   }
 
   // Turns scores into weights, relative to the new running maximum.
-  FOVEA_NOINLINE static void soften(float* scores, Index keys, const PanelSoftmax state) {
-    float* const end = scores + keys * rows;
+  FOVEA_NOINLINE static void soften(float* scores, const Stretches& keys,
+                                    const PanelSoftmax state) {
     Vectors<Isa, Height> shift;
     FOVEA_UNROLL
     for (int v = 0; v < Height; ++v) shift[v] = Isa::load(state.max + v * lanes);
-    for (const float* x = scores; x != end; x += rows) {
+    for_each_key(scores, keys, [&](const float* x) FOVEA_INLINE_LAMBDA {
       FOVEA_UNROLL
       for (int v = 0; v < Height; ++v) shift[v] = Isa::max(shift[v], Isa::load(x + v * lanes));
-    }
+    });
     FOVEA_UNROLL
     for (int v = 0; v < Height; ++v) {
       const Vec before = Isa::load(state.max + v * lanes);
@@ -89,14 +101,14 @@ struct FlashTile {
       Isa::store(state.rescale + v * lanes, InlineMath<Isa>::exp(before - shift[v]));
     }
     auto sum = Vectors<Isa, Height>::filled(0);
-    for (float* x = scores; x != end; x += rows) {
+    for_each_key(scores, keys, [&](float* x) FOVEA_INLINE_LAMBDA {
       FOVEA_UNROLL
       for (int v = 0; v < Height; ++v) {
         const Vec weight = InlineMath<Isa>::exp(Isa::load(x + v * lanes) - shift[v]);
         Isa::store(x + v * lanes, weight);
         sum[v] = sum[v] + weight;
       }
-    }
+    });
     FOVEA_UNROLL
     for (int v = 0; v < Height; ++v)
       rescale_and_add(state.sum + v * lanes, state.rescale + v * lanes, sum[v]);
@@ -104,11 +116,16 @@ struct FlashTile {
 
   // out[feature][row] = out * rescale + weights[row] . v[feature]. The tile is summed from zero and
   // then added: one running sum would lose precision on long rows.
-  FOVEA_NOINLINE static void mix(const float* weights, const Tile v, Index keys, Index dim,
-                                 const float* rescale, float* out, Prefetcher& ahead, Index pace) {
+  FOVEA_NOINLINE static void mix(const float* weights, const Tile v, const Stretches& keys,
+                                 Index dim, const float* rescale, float* out, Prefetcher& ahead,
+                                 Index pace) {
     for (Index feature = 0; feature < dim; feature += columns, out += columns * rows) {
       ahead.advance(pace * columns);
-      const Sums sums = multiply(weights, &v.at(0, feature), keys, v.key_step, v.feature_step);
+      Sums sums = Sums::filled(0);
+      for (const auto [first, count] : keys) {
+        multiply(sums, weights + first * rows, &v.at(first, feature), count, v.key_step,
+                 v.feature_step);
+      }
       FOVEA_UNROLL
       for (int i = 0; i < Height * columns; ++i) {
         rescale_and_add(out + i * lanes, rescale + i % Height * lanes, sums[i]);
@@ -119,20 +136,30 @@ struct FlashTile {
   // The same sums in the same order, less the keys whose bias is -inf. For the rare tile in which
   // 0 * NaN could carry a hidden value into a row.
   FOVEA_NOINLINE static void mix_visible(const float* weights, const float* bias, const Tile v,
-                                         Index keys, Index dim, const float* rescale, float* out) {
+                                         const Stretches& keys, Index dim, const float* rescale,
+                                         float* out) {
     for (Index feature = 0; feature < dim; ++feature) {
       for (Index row = 0; row < rows; row += lanes) {
         Vec sum = Isa::splat(0);
-        for (Index key = 0, i = row; key < keys; ++key, i += rows) {
-          const Vec added = Isa::fma(Isa::load(weights + i), Isa::splat(v.at(key, feature)), sum);
-          sum = Isa::if_equal(Isa::load(bias + i), Isa::splat(-infinity), sum, added);
-        }
+        for_each_key(weights, keys, [&](const float* x) FOVEA_INLINE_LAMBDA {
+          const Index i = x - weights;
+          const Vec added = Isa::fma(Isa::load(x + row), Isa::splat(v.at(i / rows, feature)), sum);
+          sum = Isa::if_equal(Isa::load(bias + i + row), Isa::splat(-infinity), sum, added);
+        });
         rescale_and_add(out + feature * rows + row, rescale + row, sum);
       }
     }
   }
 
  private:
+  template <class Float, class Visit>
+  FOVEA_INLINE static void for_each_key(Float* scores, const Stretches& keys, const Visit& visit) {
+    for (const auto [first, count] : keys) {
+      Float* const end = scores + (first + count) * rows;
+      for (Float* x = scores + first * rows; x != end; x += rows) visit(x);
+    }
+  }
+
   FOVEA_INLINE static void rescale_and_add(float* total, const float* rescale, Vec added) {
     Isa::store(total, Isa::fma(Isa::load(total), Isa::load(rescale), added));
   }

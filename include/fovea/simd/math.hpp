@@ -6,24 +6,22 @@
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-// Weights below about 2^-100 are exactly 0, so that no later product is subnormal, and so slow.
-inline constexpr float exp_cutoff = -69.3F;
-
 template <class Isa>
 struct InlineMath {
   using Vec = VecOf<Isa>;
   static constexpr const char* name = "inline";
 
   // For x <= 0, with a relative error under 3e-7 + 8e-8 |x|. exp(0) is exactly 1.
+  // Below about 2^-100 it is exactly 0, so that no later product is subnormal, and so slow.
   FOVEA_INLINE static Vec exp(Vec x) {
-    const Vec log2e = Isa::splat(1.44269504F);
     // Adding 1.5 * 2^23 rounds to an integer n. A bias of 100 instead of 127 makes the power of two
-    // exactly 0 at the cutoff, where n is -100. The polynomial makes up for the other 2^27.
+    // exactly 0 where n is -100. The polynomial makes up for the other 2^27.
     const Vec rounder = Isa::splat(0x1.8p23F + 100);
     constexpr float rest = 0x1p27F;
-    const Vec bounded = Isa::max(Isa::splat(exp_cutoff), x);
-    const Vec rounded = Isa::opaque(Isa::fma(bounded, log2e, rounder));
-    const Vec f = Isa::fma(bounded, log2e, Isa::opaque(rounder - rounded));
+    // Bounding the power, not x, keeps a hidden key's weight 0 in every rounding mode.
+    const Vec power = Isa::max(Isa::splat(-100), x * Isa::splat(1.44269504F));
+    const Vec rounded = Isa::opaque(power + rounder);
+    const Vec f = power - Isa::opaque(rounded - rounder);
     // Minimax fit of 2^f on [-1/2, 1/2].
     Vec y = Isa::fma(Isa::splat(1.32647352e-3F * rest), f, Isa::splat(9.67151753e-3F * rest));
     y = Isa::fma(y, f, Isa::splat(5.55073377e-2F * rest));

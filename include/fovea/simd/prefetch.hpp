@@ -18,8 +18,8 @@ using Address = std::uintptr_t;
 inline constexpr Index prefetch_line = 64;
 
 FOVEA_INLINE void prefetch(Address address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 FOVEA_INLINE Address shifted(Address address, Index bytes) {

@@ -33,7 +33,7 @@ struct SleefMath {
   static constexpr const char* name = "sleef";
 
   FOVEA_INLINE static Vec exp(Vec x) {
-    const Vec cutoff = Isa::splat(exp_cutoff);
+    const Vec cutoff = Isa::splat(-69.3F);  // 2^-100, as in InlineMath
     return Isa::if_less(x, cutoff, Isa::splat(0), sleef_exp(Isa::max(cutoff, x)));
   }
 
