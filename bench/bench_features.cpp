@@ -33,7 +33,12 @@ Workload resized(Workload shape, int64_t q_len, int64_t kv_len) {
 
 Section addressing() {
   Section rows;
-  for (const Workload& shape : chosen_or({"prefill-512", "chunk-128", "decode-1k", "decode-8k"})) {
+  for (Workload shape : chosen_or({"prefill-512", "chunk-128", "decode-1k", "decode-8k"})) {
+    // The widest window with which a ring of this size can have wrapped.
+    if (shape.causal && shape.window == 0 && shape.q_len < shape.kv_len) {
+      shape.window = shape.kv_len - shape.q_len + 1;
+      shape.name += "/w";
+    }
     for (const DType dtype : chosen_types("f16")) {
       for (const Layout layout : {Layout::BSHD, Layout::BHSD, Layout::BHDS}) {
         if (fovea::detail::is_block(dtype) && layout == Layout::BHDS) continue;

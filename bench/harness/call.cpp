@@ -39,8 +39,10 @@ class Call {
       std::iota(pages_.begin(), pages_.end(), 0);
       std::shuffle(pages_.begin(), pages_.end(), std::mt19937(1));
     }
-    // The keys that a ring holds start a third of the way round it.
-    if (c_.storage == Storage::ring) shift_ = w_.slots() + w_.slots() / 3;
+    // The keys that a ring holds start a third of the way round it, unless earlier keys would then
+    // show.
+    const bool full_window = w_.window > 0 && w_.end_key(0) >= w_.window;
+    if (c_.storage == Storage::ring && full_window) shift_ = w_.slots() + w_.slots() / 3;
     options_.kv_len = w_.kv_len + shift_;
     if (c_.dense_fill) {
       make_dense_mask();

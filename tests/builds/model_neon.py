@@ -34,12 +34,17 @@ def fma_count(loop):
 def main_loop(body):
     """Of the loops without branches inside, the one with the most FMAs."""
     lines = [line for line in body.split("\n") if not line.startswith("\t.")]
-    loops, label, start = [], None, 0
-    for index, line in enumerate(lines):
+    loops, code, labels = [], [], {}
+    for line in lines:
         if line.endswith(":"):
-            label, start = line[:-1], index + 1
-        elif label and line.endswith(label):
-            loops.append(lines[start : index + 1])
+            labels[line[:-1]] = len(code)
+            continue
+        code.append(line)
+        target = re.search(r"\.L\d+$", line)
+        if target:
+            if target[0] in labels:
+                loops.append(code[labels[target[0]] :])
+            code, labels = [], {}
     return max(loops, key=fma_count)
 
 
