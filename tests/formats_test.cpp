@@ -77,7 +77,10 @@ float rounded(double exact) {
   return value;
 }
 
-float quotient(float a, const volatile double b) { return rounded(a / b); }
+float quotient(float a, double b) {
+  const volatile double divisor = b;
+  return rounded(a / divisor);
+}
 
 void add_scale(Bytes& bytes, float d) {
   bytes.push_back(static_cast<unsigned char>(f16(d).bits % 256));

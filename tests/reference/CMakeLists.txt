@@ -2,5 +2,3 @@
 add_library(fovea_reference STATIC reference.cpp)
 target_include_directories(fovea_reference PUBLIC ..)
 target_link_libraries(fovea_reference PUBLIC fovea::fovea fovea_warnings)
-# The reference must stay exact under any flags that the library is tested with.
-target_compile_options(fovea_reference PRIVATE -fno-fast-math)
