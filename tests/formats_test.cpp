@@ -47,6 +47,7 @@ void expect_nearest_even(DType dtype, int infinity_bits) {
     return double{static_cast<float>(half)};
   };
   for (int bits = 0; bits < infinity_bits; ++bits) {
+    if (value_of(std::max(bits, 1)) == 0) continue;  // -ffast-math reads subnormals as zero
     const int step_from = bits + 1 < infinity_bits ? bits : bits - 1;
     const double half_step = (value_of(step_from + 1) - value_of(step_from)) / 2;
     const auto middle = static_cast<float>(value_of(bits) + half_step);

@@ -22,7 +22,7 @@ class GemmKernel {
   static Index scratch_bytes(const Shape& shape) { return Scores::scratch_bytes(shape); }
 
   static Blocking blocking(const Job& /*job*/, const Sequence& /*s*/) {
-    return {1, 1, Scores::max_tokens, unsplit};
+    return {1, 1, Scores::max_rows, unsplit};
   }
 
   static void attend(const Problem& p, const Formats& formats, const Task& task, const State& state,

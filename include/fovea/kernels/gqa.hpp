@@ -22,8 +22,7 @@ class GqaKernel {
   static Index scratch_bytes(const Shape& shape) { return Scores::scratch_bytes(shape); }
 
   static Blocking blocking(const Job& job, const Sequence& /*s*/) {
-    return {job.problem.group, 1, min(Scores::max_tokens * job.problem.group, Scores::max_rows),
-            unsplit};
+    return {job.problem.group, 1, Scores::max_rows, unsplit};
   }
 
   static void attend(const Problem& p, const Formats& formats, const Task& task, const State& state,

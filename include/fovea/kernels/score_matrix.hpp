@@ -13,9 +13,7 @@ inline namespace FOVEA_ABI {
 template <class Isa>
 class ScoreMatrix {
  public:
-  // More rows repack K and V less often, but more tokens waste more of a causal mask's diagonal.
-  static constexpr Index max_tokens = 128;
-  static constexpr Index max_rows = 256;
+  static constexpr Index max_rows = 128;
 
   // A stretch of live blocks in one tile, and their first column.
   struct Piece {

@@ -65,6 +65,9 @@ struct Sse2 : Sse2Base {
     for (int i = 0; i < lanes; ++i) to[i] = f16(wide[i]);
   }
 
+  // -ffast-math would reorder a chain of these, and differently in each loop.
+  FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec c) { return opaque(a * b + c); }
+
   FOVEA_INLINE static Vec max(Vec a, Vec b) { return _mm_max_ps(a, b); }
 
   FOVEA_INLINE static Vec shift_to_exponent(Vec x) {
