@@ -46,7 +46,7 @@ fi
 need llvm-19
 python3 tests/builds/model_neon.py
 
-configure --preset arm-test -DFOVEA_TEST_SLICE="$(if_quick "$@" ON OFF)"
+configure --preset arm-test -DFOVEA_TEST_SLICE="$(if_quick "$@" ON OFF)" -DFOVEA_DISPATCH_UP_TO="$(if_quick "$@" baseline "")"
 cmake --build --preset arm-test
 tests=$(ctest --preset arm-test -N)
 [[ $tests == *SleefsVectorCodeIsWhatRuns* ]] || die "the arm64 SLEEF was not found"

@@ -1,6 +1,6 @@
 # Builds and runs a slice of the tests with other compilers, standards, flags and library versions,
 # always with -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror. Each value of each axis
-# appears at least once. Arguments name rows; --quick is one row, the headers and the budget.
+# appears at least once. Arguments name rows; --quick is one row and the budget.
 set -euo pipefail
 source tests/builds/setup.sh
 need_test_packages
@@ -52,7 +52,7 @@ budget() {
 }
 
 rows=("$@")
-[[ ${1:-} != --quick ]] || rows=(clang14-fast-math headers budget)
+[[ ${1:-} != --quick ]] || rows=(clang14-fast-math budget)
 ((${#rows[@]})) || rows=(gcc12-lean gcc12-fast-math clang14-fast-math clang14-tsan gcc-newest clang-newest headers budget)
 
 for name in "${rows[@]}"; do
