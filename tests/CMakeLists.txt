@@ -11,7 +11,7 @@ if(NOT FOVEA_TEST_SLICE)
 endif()
 add_executable(fovea_tests ${test_files} support/buffer.cpp support/eigen_engines.cpp support/engines.cpp
                            support/known_answers.cpp support/random_spec.cpp support/scenario.cpp)
-if(NOT FOVEA_TEST_SLICE)
+if(NOT FOVEA_TEST_SLICE AND NOT CMAKE_CROSSCOMPILING)
   target_sources(fovea_tests PRIVATE support/twin.cpp)
   set_source_files_properties(support/engines.cpp PROPERTIES COMPILE_DEFINITIONS FOVEA_TEST_TWIN)
 endif()
