@@ -47,8 +47,8 @@ FOVEA_INLINE void store_sums(float* to, const Vectors<Isa, N>& x) {
     Vectors<Isa, N / 2> folded;
     FOVEA_UNROLL
     for (int i = 0; i < N / 2; ++i) {
-      folded[i] = Isa::template evens<Round>(x[2 * i], x[2 * i + 1]) +
-                  Isa::template odds<Round>(x[2 * i], x[2 * i + 1]);
+      folded[i] = Isa::opaque(Isa::template evens<Round>(x[2 * i], x[2 * i + 1]) +
+                              Isa::template odds<Round>(x[2 * i], x[2 * i + 1]));
     }
     store_sums<Isa, N / 2, Round + 1>(to, folded);
   } else {

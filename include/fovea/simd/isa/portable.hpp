@@ -83,7 +83,7 @@ struct Portable {
 #if defined(__FP_FAST_FMAF) || defined(__FMA__) || defined(__aarch64__)
     return each([&](int i) { return __builtin_fmaf(a.lane[i], b.lane[i], c.lane[i]); });
 #else
-    return opaque(a * b + c);
+    return opaque(opaque(a) * b + c);
 #endif
   }
 

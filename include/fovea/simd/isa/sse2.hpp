@@ -66,7 +66,7 @@ struct Sse2 : Sse2Base {
   }
 
   // -ffast-math would reorder a chain of these, and differently in each loop.
-  FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec c) { return opaque(a * b + c); }
+  FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec c) { return opaque(opaque(a) * b + c); }
 
   FOVEA_INLINE static Vec max(Vec a, Vec b) { return _mm_max_ps(a, b); }
 
