@@ -91,8 +91,8 @@ function(fovea_add_library include_dir)
   target_include_directories(fovea_headers INTERFACE "${include_dir}")
   target_compile_features(fovea_headers INTERFACE cxx_std_17)
   # Only its headers: Debian's target also asks for xtl, which Fovea does not use.
-  target_include_directories(fovea_headers SYSTEM INTERFACE
-                             $<TARGET_PROPERTY:xsimd,INTERFACE_INCLUDE_DIRECTORIES>)
+  get_target_property(xsimd_headers xsimd INTERFACE_INCLUDE_DIRECTORIES)
+  target_include_directories(fovea_headers SYSTEM INTERFACE "${xsimd_headers}")
 
   if(FOVEA_WITH_EIGEN AND NOT TARGET Eigen3::Eigen)
     find_package(Eigen3 CONFIG QUIET)
