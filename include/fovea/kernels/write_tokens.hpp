@@ -3,6 +3,7 @@
 
 #include "fovea/cache/placement.hpp"
 #include "fovea/kernels/loading.hpp"
+#include "fovea/plan/job.hpp"
 #include "fovea/simd/quantize.hpp"
 
 namespace fovea::detail {
