@@ -31,9 +31,10 @@ fi
 if [[ ${1:-} == --benchmarks ]]; then
   # Debian ships Google Benchmark only as a shared library, so build its source package.
   if [[ ! -e $root/usr/lib/libbenchmark.a ]]; then
-    need dpkg-dev
-    (cd "$state" && arm_apt source benchmark >/dev/null)
-    configure -S "$state"/benchmark-*/ -B "$state/build" -G Ninja --toolchain "$PWD/cmake/aarch64-linux-gnu.cmake" \
+    mkdir -p "$state/upstream"
+    (cd "$state" && arm_apt source --download-only benchmark >/dev/null)
+    tar -xf "$state"/benchmark_*.orig.tar.gz -C "$state/upstream" --strip-components=1
+    configure -Wno-dev -S "$state/upstream" -B "$state/build" -G Ninja --toolchain "$PWD/cmake/aarch64-linux-gnu.cmake" \
       -DCMAKE_BUILD_TYPE=Release -DBENCHMARK_ENABLE_TESTING=OFF -DCMAKE_INSTALL_PREFIX="$root/usr" -DCMAKE_INSTALL_LIBDIR=lib
     cmake --build "$state/build" --target install >/dev/null
   fi
