@@ -6,9 +6,17 @@ endif()
 fovea_require(benchmark libbenchmark-dev google-benchmark benchmark)
 fovea_require(gflags libgflags-dev gflags gflags)
 
+# The comparison with peers reads the same rows.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS workloads.csv)
+file(STRINGS workloads.csv rows)
+list(POP_FRONT rows)
+list(TRANSFORM rows REPLACE "^([^,]+)(,.+),([01]),([0-9]+),[^,]+$" "{\"\\1\"\\2,\\3 != 0,\\4},\n")
+string(JOIN "" rows ${rows})
+file(CONFIGURE OUTPUT workloads.inc CONTENT "${rows}")
+
 add_library(fovea_bench_harness STATIC harness/call.cpp harness/machine.cpp harness/native_kernels.cpp
             harness/pool.cpp harness/suite.cpp harness/table.cpp harness/workloads.cpp)
-target_include_directories(fovea_bench_harness PUBLIC .)
+target_include_directories(fovea_bench_harness PUBLIC . PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(fovea_bench_harness PUBLIC fovea_native fovea_reference benchmark::benchmark gflags)
 if(FOVEA_STATIC_BENCHMARKS)
   target_link_options(fovea_bench_harness PUBLIC -static)

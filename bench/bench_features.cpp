@@ -9,7 +9,8 @@
 #include "harness/call.hpp"
 #include "harness/table.hpp"
 
-DEFINE_string(sections, "addressing,masks,cliffs,scaling,auto", "Comma-separated sections to run");
+DEFINE_string(sections, "addressing,masks,cliffs,precision,scaling,auto",
+              "Comma-separated sections to run");
 
 namespace bench {
 namespace {
@@ -93,6 +94,21 @@ Section cliffs() {
   return rows;
 }
 
+Section precision() {
+  Section rows;
+  for (const Workload& shape : chosen_or({"prefill-2k", "prefill-512", "verify-5", "decode-8k"})) {
+    const Measurement exact(Case{shape});
+    for (const DType dtype : chosen_types("f16,q8_0,q4_0")) {
+      Case fast{shape, dtype};
+      fast.precision = fovea::Precision::fast;
+      rows.push_back(
+          {format("%s, fast %s against exact f16", shape.name.c_str(), fovea::name(dtype)), exact,
+           Measurement(fast)});
+    }
+  }
+  return rows;
+}
+
 Section scaling() {
   Section rows;
   for (const Workload& shape : chosen_or({"decode-1k", "decode-8k", "decode-mha", "decode-mqa"})) {
@@ -156,8 +172,11 @@ void print(const std::vector<Choice>& rows, const Machine& machine) {
 }
 
 void run() {
-  const std::map<std::string, Section (*)()> makers{
-      {"addressing", addressing}, {"masks", masks}, {"cliffs", cliffs}, {"scaling", scaling}};
+  const std::map<std::string, Section (*)()> makers{{"addressing", addressing},
+                                                    {"masks", masks},
+                                                    {"cliffs", cliffs},
+                                                    {"precision", precision},
+                                                    {"scaling", scaling}};
   const Machine machine;
   std::map<std::string, Section> sections;
   std::vector<Choice> automatic;
@@ -167,7 +186,8 @@ void run() {
     } else if (makers.count(name) != 0) {
       sections[name] = makers.at(name)();
     } else {
-      fail("--sections has '" + name + "'; expected addressing, masks, cliffs, scaling or auto");
+      fail("--sections has '" + name +
+           "'; expected addressing, masks, cliffs, precision, scaling or auto");
     }
   }
   const Timing planning = Measurement(Case{workload("decode-1k")}).time_planning();

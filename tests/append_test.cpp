@@ -215,5 +215,16 @@ TEST(Append, BadCallsWriteNeitherTensor) {
                  fovea::view(v.view().data(), DType::f16, Layout::BHDS, {1, 2, 32, 8}));
 }
 
+TEST(Append, CopiesBareCodesButCannotMakeThem) {
+  const std::vector<std::int8_t> codes{-128, 127, 5};
+  std::vector<std::int8_t> cache(6);
+  const auto target = fovea::view<fovea::BHDS>(cache.data(), {1, 1, 3, 2});
+  ASSERT_TRUE(fovea::append(target, fovea::view<fovea::BSHD>(codes.data(), {1, 1, 1, 3}), 1).ok());
+  const std::vector<float> values(3);
+  EXPECT_EQ(fovea::append(target, fovea::view<fovea::BSHD>(values.data(), {1, 1, 1, 3}), 1).code(),
+            Code::bad_type);
+  EXPECT_EQ(cache, (std::vector<std::int8_t>{0, -128, 0, 127, 0, 5}));
+}
+
 }  // namespace
 }  // namespace support

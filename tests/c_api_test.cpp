@@ -61,7 +61,8 @@ fovea_options c_options(const Scenario& s) {
           o.alibi_slopes.data(),
           o.mask_multipliers.data(),
           o.sinks.data(),
-          c_view(o.lse)};
+          c_view(o.lse),
+          static_cast<int>(o.precision)};
 }
 
 void run_backwards(void* /*context*/, int workers, void (*work)(const void*, int),

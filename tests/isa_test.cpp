@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstring>
 #include <iostream>
 #include <random>
 
@@ -15,7 +16,13 @@ namespace {
 
 using fovea::detail::dispatch_units;
 
-constexpr IsaProbe twin = probe_of<fovea::detail::Portable<16>>();
+struct EveryDot : fovea::detail::Portable<16> {
+  static constexpr bool has_i16_dots = true;
+  static constexpr bool has_i8_dots = true;
+  static constexpr bool has_bf16_dots = true;
+};
+
+constexpr IsaProbe twin = probe_of<EveryDot>();
 
 // Those of the dispatch units that this CPU runs.
 std::vector<IsaProbe> native_probes() {
@@ -45,7 +52,16 @@ PrimitiveInputs random_inputs(std::mt19937& random) {
     // Whole numbers, so that their sums are exact in any order.
     for (float& x : in.square[i]) x = static_cast<float>(random() % 1000);
   }
-  for (std::uint8_t& byte : in.bytes) byte = static_cast<std::uint8_t>(random());
+  const auto scramble = [&](auto& object, unsigned values = 256) {
+    auto* const bytes = reinterpret_cast<std::uint8_t*>(&object);
+    for (std::size_t i = 0; i < sizeof object; ++i)
+      bytes[i] = static_cast<std::uint8_t>(random() % values);
+  };
+  scramble(in.bytes);
+  scramble(in.words);
+  scramble(in.weights, 128);
+  scramble(in.q8);
+  scramble(in.q4);
   return in;
 }
 
@@ -54,11 +70,38 @@ bool agree(double actual, double expected, double tolerance) {
          (std::isfinite(expected) && std::abs(actual - expected) <= tolerance * std::abs(expected));
 }
 
+void expect_dots(const IsaProbe& probe, const PrimitiveOutputs& actual,
+                 const PrimitiveOutputs& expected) {
+  const auto same = [&](auto member, int words = 0) {
+    const std::size_t bytes =
+        words > 0 ? 4 * static_cast<std::size_t>(words) : sizeof(actual.*member);
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are the result.
+    return std::memcmp(actual.*member, expected.*member, bytes) == 0;
+  };
+  using Out = PrimitiveOutputs;
+  if (probe.i16_dots) {
+    EXPECT_TRUE(same(&Out::i16_dots, probe.lanes));
+    EXPECT_TRUE(same(&Out::joined_halves, probe.lanes));
+    EXPECT_TRUE(same(&Out::widened));
+  }
+  if (probe.i8_dots) {
+    EXPECT_TRUE(same(&Out::i8_dots, probe.lanes));
+    EXPECT_TRUE(same(&Out::joined_bytes, probe.lanes));
+    EXPECT_TRUE(same(&Out::interleaved));
+    EXPECT_TRUE(same(&Out::low_bytes));
+  }
+  if (probe.bf16_dots) {
+    EXPECT_TRUE(same(&Out::bf16_dots, probe.lanes));
+    EXPECT_TRUE(same(&Out::joined_bf16, probe.lanes));
+  }
+}
+
 void expect_primitives(const IsaProbe& probe, const PrimitiveInputs& in) {
   PrimitiveOutputs expected{};
   PrimitiveOutputs actual{};
   twin.run(in, expected);
   probe.run(in, actual);
+  expect_dots(probe, actual, expected);
   for (int i = 0; i < probe.lanes; ++i) {
     expected.of[lane_sums][i] = 0;
     for (int j = 0; j < probe.lanes; ++j) {

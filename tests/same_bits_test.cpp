@@ -24,6 +24,7 @@ void for_each_random_call(unsigned first_seed, const Check& check) {
   for (unsigned seed = first_seed;
        seed < first_seed + sweep_size(100) && !testing::Test::HasFailure(); ++seed) {
     Scenario scenario = random_scenario(seed);
+    if (seed % 2 == 1) scenario.spec.precision = fovea::Precision::fast;
     for (const Engine& engine : engines()) {
       SCOPED_TRACE(engine.name() + ", seed " + std::to_string(seed));
       scenario.run(engine);
@@ -107,10 +108,21 @@ TEST(SameBits, WhateverTheAddressingOrThePitch) {
 
 TEST(SameBits, WhateverAHiddenKeyHolds) {
   const double infinity = -reference::minus_infinity;
-  for (const Format& format :
-       {Format{}, Format{DType::f16, Layout::BHDS}, Format{DType::q8_0}, Format{DType::i8}}) {
+  constexpr auto exact = fovea::Precision::exact;
+  constexpr auto fast = fovea::Precision::fast;
+  for (const auto& [format, precision] : {std::pair{Format{}, exact},
+                                          {{DType::f16, Layout::BHDS}, exact},
+                                          {{DType::bf16}, exact},
+                                          {{DType::q8_0}, exact},
+                                          {{DType::i8}, exact},
+                                          {{DType::f16, Layout::BHDS}, fast},
+                                          {{DType::q8_0}, fast},
+                                          {{DType::q4_0}, fast},
+                                          {{DType::i8}, fast}}) {
     Spec spec;
-    spec.q_heads = 3;
+    spec.q_heads = 6;  // enough rows for Flash's dots
+    spec.q.dtype = DType::bf16;
+    spec.precision = precision;
     spec.sequences = {{9, 150}};
     spec.k = spec.v = format;
     spec.dense = DenseSpec{};
@@ -130,7 +142,7 @@ TEST(SameBits, WhateverAHiddenKeyHolds) {
         scenario.set_v(fill);
         scenario.run(engine);
         outcomes.emplace_back();
-        for_each_place({1, 3, 8, 0},
+        for_each_place({1, 6, 8, 0},
                        [&](const Place& row) { outcomes.back().push_back(scenario.output(row)); });
         EXPECT_TRUE(outcomes.back() == outcomes.front()) << engine.name() << ", filler " << filler;
       }

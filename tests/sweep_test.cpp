@@ -12,7 +12,7 @@ void expect_right_everywhere(Scenario& scenario, int workers) {
   const auto expected = scenario.expected();
   for (const Engine& engine : engines()) {
     scenario.run(engine, {workers});
-    ASSERT_EQ(mismatch(scenario, expected), "") << engine.name();
+    ASSERT_EQ(mismatch(scenario, expected, engine.has_bf16_dots()), "") << engine.name();
   }
 }
 
@@ -29,6 +29,9 @@ TEST_P(RandomCalls, MatchTheReference) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Scenario scenario = random_scenario(seed);
     expect_right_everywhere(scenario, static_cast<int>(1 + seed % 3));
+    if (seed % 2 == 0) continue;
+    scenario.spec.precision = fovea::Precision::fast;
+    expect_right_everywhere(scenario, 2);
   }
 }
 
@@ -82,6 +85,29 @@ TEST(Sweep, LargeHeadsWithManyRowsAndOddPages) {
     spec.v = v;
     Scenario scenario(spec);
     expect_right_everywhere(scenario, 3);
+  }
+}
+
+TEST(Sweep, ValuesThatAreTheFirstFeaturesOfTheKeys) {
+  for (const Format& format : {Format{DType::f16}, Format{DType::f32, Layout::BHDS}}) {
+    for (const int64_t value_dim : {43, 72}) {
+      Spec spec;
+      spec.q_heads = 9;
+      spec.key_dim = 72;
+      spec.value_dim = value_dim;
+      spec.sequences = {{4, 300}};
+      spec.mask = causal();
+      spec.k = spec.v = format;
+      Scenario s(spec);
+      s.set_v([&](const Place& key, int64_t d) { return s.k.get(key)[static_cast<size_t>(d)]; });
+      const AnyView k = s.k.view();
+      const AnyView v =
+          fovea::view(k.data(), k.dtype(), k.layout(), s.v.view().extents(), k.strides());
+      for (const Engine& engine : engines()) {
+        attend(engine, s.q.scaled(), {{k, {}}, {v, {}}}, s.out.view(), s.options());
+        EXPECT_EQ(mismatch(s, s.expected()), "") << engine.name();
+      }
+    }
   }
 }
 

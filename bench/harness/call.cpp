@@ -14,6 +14,8 @@
 
 DEFINE_string(types, "", "Comma-separated cache types: f32, f16, bf16, i8, q8_0, q4_0");
 
+DEFINE_string(precision, "exact", "exact or fast");
+
 namespace bench {
 namespace {
 
@@ -44,6 +46,7 @@ class Call {
     const bool full_window = w_.window > 0 && w_.end_key(0) >= w_.window;
     if (c_.storage == Storage::ring && full_window) shift_ = w_.slots() + w_.slots() / 3;
     options_.kv_len = w_.kv_len + shift_;
+    options_.precision = c_.precision;
     if (c_.dense_fill) {
       make_dense_mask();
     } else if (w_.causal) {
@@ -193,7 +196,15 @@ std::string Case::name() const {
   constexpr const char* storages[] = {"", "/ring", "/paged"};
   return shape.name + format("/%s/K:%s/V:%s/", fovea::name(dtype), fovea::name(k), fovea::name(v)) +
          kernel.name + storages[static_cast<int>(storage)] + (visit_hidden ? "/no-skip" : "") +
-         (dense_fill ? format("/dense:%g", *dense_fill) : "");
+         (dense_fill ? format("/dense:%g", *dense_fill) : "") +
+         (precision == fovea::Precision::fast ? "/fast" : "");
+}
+
+fovea::Precision chosen_precision() {
+  if (FLAGS_precision == "exact") return fovea::Precision::exact;
+  if (FLAGS_precision != "fast")
+    fail("--precision is '" + FLAGS_precision + "'; expected exact or fast");
+  return fovea::Precision::fast;
 }
 
 std::vector<DType> chosen_types(const std::string& fallback) {
@@ -238,11 +249,14 @@ Measurement::Measurement(const Case& description)
   const Cache cache = call_->next_cache();
   call_->attend(cache);
   const double error = call_->error_against(cache);
-  if (error > 1e-5) fail(description.name() + format(" is wrong: relative error %g", error));
+  if (error > (description.precision == fovea::Precision::fast ? 2e-2 : 1e-5))
+    fail(description.name() + format(" is wrong: relative error %g", error));
 }
 
 std::string Measurement::share(const Machine& machine) const {
   const Case& c = call_->description();
+  // Its limit is not the FMA peak.
+  if (c.precision == fovea::Precision::fast) return "fast";
   const double bytes =
       static_cast<double>(c.shape.batch * call_->keys_read()) * bytes_per_token(c.shape, c.dtype);
   return machine.share(c.shape.flops(), bytes, seconds());

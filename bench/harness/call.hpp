@@ -14,6 +14,9 @@ namespace bench {
 
 enum class Storage { linear, ring, paged };
 
+// What --precision names.
+fovea::Precision chosen_precision();
+
 struct Case {
   Workload shape;
   fovea::DType dtype = fovea::DType::f16;
@@ -23,6 +26,7 @@ struct Case {
   bool visit_hidden = false;
   // Gives the mask as an additive one, with its block map, in which hidden keys have this value.
   std::optional<float> dense_fill = {};
+  fovea::Precision precision = chosen_precision();
 
   std::string name() const;
 };

@@ -23,16 +23,7 @@ namespace {
 
 const std::vector<Workload>& all_workloads() {
   static const std::vector<Workload> rows{
-      {"prefill-2k", 32, 8, 128, 2048, 2048},            // Llama 3.1 8B
-      {"prefill-512", 32, 8, 64, 512, 512},              // Llama 3.2 1B
-      {"chunk-128", 32, 8, 128, 128, 4096},              // Llama 3.1 8B
-      {"window-4k", 8, 4, 256, 4096, 4096, true, 1024},  // Gemma 3 4B, local layer
-      {"encoder-1500", 12, 12, 64, 1500, 1500, false},   // Whisper small
-      {"verify-5", 32, 8, 128, 5, 4096},                 // Llama 3.1 8B
-      {"decode-1k", 32, 8, 64, 1, 1024},                 // Llama 3.2 1B
-      {"decode-8k", 32, 8, 128, 1, 8192},                // Llama 3.1 8B
-      {"decode-mha", 32, 32, 96, 1, 2048},               // Phi-3 mini
-      {"decode-mqa", 4, 1, 256, 1, 32768},               // Gemma 3 1B, global layer
+#include "workloads.inc"  // from workloads.csv
       // The shapes of ExecuTorch's SDPA benchmarks, named after their start position or length.
       {"et-decode-0", 32, 8, 128, 1, 1, true, 0, 2048},
       {"et-decode-64", 32, 8, 128, 1, 65, true, 0, 2048},

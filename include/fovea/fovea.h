@@ -17,6 +17,7 @@ extern "C" {
 enum { FOVEA_F32, FOVEA_F16, FOVEA_BF16, FOVEA_Q8_0, FOVEA_Q4_0, FOVEA_I8, FOVEA_BOOLEAN };
 enum { FOVEA_BSHD, FOVEA_BHSD, FOVEA_BHDS };
 enum { FOVEA_AUTO, FOVEA_FLASH, FOVEA_DECODE };
+enum { FOVEA_EXACT, FOVEA_FAST };
 enum { FOVEA_LINEAR, FOVEA_RING, FOVEA_PAGED, FOVEA_PAGED_CSR, FOVEA_SLOT_POSITIONS };
 enum { FOVEA_MASK_NONE, FOVEA_MASK_CAUSAL, FOVEA_MASK_WINDOW, FOVEA_MASK_CHUNKED };
 
@@ -68,6 +69,7 @@ typedef struct fovea_options {
   const struct fovea_block_map* block_map;
   const float *alibi_slopes, *mask_multipliers, *sinks; /* each null, or one per query head */
   fovea_view lse;
+  int precision;
 } fovea_options;
 
 /* Either slots or a position per sequence; with neither, `position`. */

@@ -14,6 +14,9 @@ struct Engine {
   fovea::detail::Backend backend;
 
   std::string name() const { return kernel + " on " + isa; }
+  bool has_bf16_dots() const {
+    return !uses_eigen() && (isa == "avx512-twin" || isa.find("bf16") != std::string::npos);
+  }
   bool uses_eigen() const { return kernel == "Gemm" || kernel == "Gqa"; }
 };
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "fovea/simd/math.hpp"
+#include "fovea/simd/dots.hpp"
 
 namespace support {
 
@@ -12,6 +12,10 @@ struct PrimitiveInputs {
   float a[16], b[16], c[16];  // a may hold NaN and infinities
   float square[16][16];
   std::uint8_t bytes[32];
+  float words[3][16];  // any bits
+  float weights[16];   // bytes from 0 to 127
+  fovea::q8_0 q8[4];
+  fovea::q4_0 q4[4];
 };
 
 enum Primitive {
@@ -38,11 +42,48 @@ enum Primitive {
 struct PrimitiveOutputs {
   float of[primitive_count][16];
   float transposed[16][16];
+  // As bits. Those of a kind of dot that the ISA lacks stay zero.
+  float i16_dots[16], joined_halves[16], widened[2][16];
+  float i8_dots[16], joined_bytes[16], interleaved[2][32], low_bytes[4];
+  float bf16_dots[16], joined_bf16[16];
 };
+
+template <class Isa>
+void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
+  const auto word = [&](int i) { return Isa::load(in.words[i]); };
+  if constexpr (Isa::has_i16_dots) {
+    Isa::store(out.i16_dots,
+               Isa::from_integers(Isa::dot_i16(word(0), word(1), Isa::dot_i16(word(1), word(2)))));
+    Isa::store(out.joined_halves, Isa::template join<16>(word(0), word(1)));
+    for (int part = 0; part < 16 / Isa::lanes; ++part) {
+      Isa::store(out.widened[0] + part * Isa::lanes, Isa::widen_codes(in.q8[0], part));
+      Isa::store(out.widened[1] + part * Isa::lanes, Isa::widen_codes(in.q4[0], part));
+    }
+  }
+  if constexpr (Isa::has_i8_dots) {
+    Isa::store(out.i8_dots, Isa::dot_i8(Isa::load(in.weights), word(0), word(1)));
+    Isa::store(out.joined_bytes, Isa::template join<8>(word(0), word(1)));
+    const fovea::q8_0* const wide[] = {in.q8, in.q8 + 1, in.q8 + 2, in.q8 + 3};
+    const fovea::q4_0* const narrow[] = {in.q4, in.q4 + 1, in.q4 + 2, in.q4 + 3};
+    Isa::interleave_codes(wide, out.interleaved[0]);
+    Isa::interleave_codes(narrow, out.interleaved[1]);
+    fovea::detail::Vectors<Isa, 16 / Isa::lanes> all;
+    for (int i = 0; i < 16 / Isa::lanes; ++i) all[i] = Isa::load(in.words[0] + i * Isa::lanes);
+    Isa::store_low_bytes(out.low_bytes, all.at);
+  }
+  if constexpr (Isa::has_bf16_dots) {
+    Isa::store(out.joined_bf16, Isa::join_bf16(Isa::load(in.b), Isa::load(in.c)));
+    // Whole numbers, so that the sums are exact.
+    const auto whole = [&](int i) { return Isa::load(in.square[i]); };
+    Isa::store(out.bf16_dots, Isa::dot_bf16(Isa::join_bf16(whole(0), whole(1)),
+                                            Isa::join_bf16(whole(2), whole(3)), whole(4)));
+  }
+}
 
 struct IsaProbe {
   const char* name;
   int lanes;
+  bool i16_dots, i8_dots, bf16_dots;
   void (*run)(const PrimitiveInputs&, PrimitiveOutputs&);
 };
 
@@ -74,11 +115,13 @@ void run_primitives(const PrimitiveInputs& in, PrimitiveOutputs& out) {
   fovea::detail::store_sums<Isa>(out.of[lane_sums], square);
   fovea::detail::transpose<Isa>(square);
   for (int i = 0; i < Isa::lanes; ++i) Isa::store(out.transposed[i], square[i]);
+  run_dots<Isa>(in, out);
 }
 
 template <class Isa>
 constexpr IsaProbe probe_of() {
-  return {Isa::name, Isa::lanes, run_primitives<Isa>};
+  return {Isa::name,        Isa::lanes,         Isa::has_i16_dots,
+          Isa::has_i8_dots, Isa::has_bf16_dots, run_primitives<Isa>};
 }
 
 // One for each dispatch unit, built with that unit's flags.

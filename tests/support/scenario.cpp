@@ -207,6 +207,7 @@ fovea::Options Scenario::options() const {
   if (spec.ragged) o.q_offsets = q_offsets_;
   o.scale = spec.scale;
   o.softcap = spec.softcap;
+  o.precision = spec.precision;
   o.mask = to_mask(spec.mask);
   o.dense_mask = dense.view();
   if (spec.dense && spec.dense->block_map) {
@@ -314,11 +315,17 @@ void attend(const Engine& engine, const Scaled& q, const fovea::KVCacheView<Scal
   EXPECT_STREQ(fovea::detail::execute(state_of(plan), serial).message(), "ok");
 }
 
-std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expected>& expected) {
+std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expected>& expected,
+                     bool bf16_dots) {
+  const Spec& spec = scenario.spec;
+  const bool all_bf16 =
+      spec.q.dtype == DType::bf16 && spec.k.dtype == DType::bf16 && spec.v.dtype == DType::bf16;
+  const double lse_bound = spec.precision == fovea::Precision::fast ? 2e-2 : 1e-5;
+  const double bound = std::max(lse_bound, bf16_dots && all_bf16 ? 5e-3 : 0);
   std::ostringstream report;
   reference::Error error;
   auto next = expected.begin();
-  // The contract's 1e-5, before the output is rounded: a half adds up to half a unit in its last
+  // The contract's bound, before the output is rounded: a half adds up to half a unit in its last
   // place.
   const DType dtype = scenario.spec.out.dtype;
   const double rounding = dtype == DType::f32 ? 0 : std::ldexp(1, dtype == DType::f16 ? -11 : -8);
@@ -335,7 +342,7 @@ std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expec
     const double lse = scenario.output_lse(place);
     const bool lse_right =
         lse == row.lse || (std::isnan(lse) && std::isnan(row.lse)) ||
-        (std::isfinite(row.lse) && std::abs(lse - row.lse) <= 1e-5 * (1 + std::abs(row.lse)));
+        (std::isfinite(row.lse) && std::abs(lse - row.lse) <= lse_bound * (1 + std::abs(row.lse)));
     if ((!lse_right || (next->columns.empty() && !zeros)) && report.tellp() == 0) {
       report << "sequence " << place.batch << ", head " << place.head << ", query " << place.token
              << ": lse " << lse << " for " << row.lse << ", out " << out[0] << " for " << row.out[0]
@@ -343,7 +350,7 @@ std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expec
     }
     ++next;
   });
-  if (error.relative() > 1e-5) report << "relative L2 error " << error.relative();
+  if (error.relative() > bound) report << "relative L2 error " << error.relative();
   return report.str();
 }
 

@@ -47,6 +47,7 @@ struct Spec {
   std::optional<float> scale;
   float softcap = 0;
   std::vector<float> alibi_slopes, mask_multipliers, sinks;
+  fovea::Precision precision = fovea::Precision::exact;
   unsigned seed = 1;
 };
 
@@ -115,6 +116,7 @@ void attend(const Engine& engine, const Scaled& q, const fovea::KVCacheView<Scal
             const AnyView& out, const fovea::Options& options);
 
 // Empty if the scenario's output and log-sum-exp are right, else what is wrong.
-std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expected>& expected);
+std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expected>& expected,
+                     bool bf16_dots = false);
 
 }  // namespace support

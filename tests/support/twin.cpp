@@ -11,6 +11,10 @@ namespace {
 struct Twin : fovea::detail::Portable<16> {
   static constexpr int flash_vectors = 3;
   static constexpr int flash_columns = 8;
+  static constexpr int dot_columns = 8;
+  static constexpr bool has_i16_dots = true;
+  static constexpr bool has_i8_dots = true;
+  static constexpr bool has_bf16_dots = true;
 };
 
 }  // namespace

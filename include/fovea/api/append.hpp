@@ -62,7 +62,7 @@ Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
   return status;
 }
 
-// The same for one tensor of a cache.
+// The same for one tensor of a cache. int8 goes to int8 unchanged, so there both may lack scales.
 template <class Target, class Source>
 Status append(const Target& target, const Source& source, const Destination& where,
               const Addressing& addressing = {}) {
@@ -70,7 +70,8 @@ Status append(const Target& target, const Source& source, const Destination& whe
       detail::make_write("the source", source,
                          {"the target", "the target's scales", "the target's zero points"}, target);
   Status status;
-  if (detail::check_operand(status, write.names, write.to, detail::cache_types) &&
+  if (detail::check_operand(status, write.names, write.to, detail::cache_types,
+                            detail::copies_bare_codes(write.from, write.to)) &&
       detail::check_addressing(status, rule_of(addressing), write.to.values.extent)) {
     detail::check_and_write(status, &write, 1, rule_of(addressing), rule_of(where));
   }

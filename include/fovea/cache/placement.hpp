@@ -127,8 +127,8 @@ class Placement {
 inline bool check_source(Status& status, const char* what, const Operand& source,
                          const OperandNames& names, const Operand& target, const Axes& tokens) {
   const Axes& to = target.values.extent;
-  if (!check_operand(status, {what, "the new scales", "the new zero points"}, source,
-                     cache_types)) {
+  if (!check_operand(status, {what, "the new scales", "the new zero points"}, source, cache_types,
+                     copies_bare_codes(source, target))) {
     return false;
   }
   return check_extents(status, what, source.values,

@@ -164,15 +164,23 @@ struct OperandNames {
   const char *values, *scales, *zero_points;
 };
 
+// Codes that are copied as they are need no scales.
+inline bool copies_bare_codes(const Operand& from, const Operand& to) {
+  const auto bare = [](const Operand& x) {
+    return x.values.dtype == DType::i8 && !x.scales.given && !x.zero_points.given;
+  };
+  return bare(from) && bare(to);
+}
+
 inline bool check_operand(Status& status, const OperandNames& names, const Operand& x,
-                          const TypeSet& types) {
+                          const TypeSet& types, bool bare_codes = false) {
   if (!check_input(status, names.values, x.values, types)) return false;
   const Index dim = x.values.extent.feature;
   if (dim < 1 || dim > max_head_dim) {
     return refuse(status, StatusCode::bad_shape, "%s has head dim %lld; expected 1 to 1024",
                   names.values, dim);
   }
-  if (x.values.dtype != DType::i8) {
+  if (x.values.dtype != DType::i8 || bare_codes) {
     return (!x.scales.given && !x.zero_points.given) ||
            refuse(status, StatusCode::bad_type, "%s has type %s with scales; only i8 takes them",
                   names.values, name(x.values.dtype));

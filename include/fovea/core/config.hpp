@@ -63,7 +63,9 @@
 #define FOVEA_ABI_BF16
 #endif
 
-#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
+#if defined(__AVX512VNNI__)
+#define FOVEA_ABI_DOT _vnni
+#elif defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
 #define FOVEA_ABI_DOT _dot
 #else
 #define FOVEA_ABI_DOT

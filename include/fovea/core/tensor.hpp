@@ -63,6 +63,13 @@ inline bool same_view(const Tensor& a, const Tensor& b) {
          std::memcmp(&a.stride, &b.stride, sizeof(Axes)) == 0;
 }
 
+// Whether `part` is the first features of `whole`. They agree in their other extents.
+inline bool starts_with(const Operand& whole, const Operand& part) {
+  Tensor cut = whole.values;
+  cut.extent.feature = min(cut.extent.feature, part.values.extent.feature);
+  return !whole.scales.given && same_view(cut, part.values);
+}
+
 // The first feature of one token.
 FOVEA_INLINE char* address(const Tensor& t, Index batch, Index head, Index token) {
   return t.data +

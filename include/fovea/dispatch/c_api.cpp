@@ -81,6 +81,7 @@ Options to_options(const fovea_options& c, int64_t heads) {
   if (c.has_q_pos) o.q_pos = c.q_pos;
   if (c.has_scale) o.scale = c.scale;
   o.softcap = c.softcap;
+  o.precision = static_cast<Precision>(c.precision);
   o.mask = masks[c.mask].with_prefix(c.prefix).with_pinned(c.pinned);
   o.kv_lens = to_optional(c.kv_lens);
   o.q_positions = to_optional(c.q_positions);

@@ -14,9 +14,7 @@ class AutoKernel {
 
   template <class K, class V>
   static Formats formats(const Problem& p) {
-    const Formats flash = Flash::template formats<K, V>(p);
-    const Formats decode = Decode::template formats<K, V>(p);
-    return {flash.read_k, flash.read_v, decode.score, decode.mix};
+    return with_decode_passes<Isa, K, V>(p, flash_formats<Isa, K, V>(p));
   }
 
   static Index state_rows(const Shape& shape) {
@@ -40,8 +38,14 @@ class AutoKernel {
   using Flash = FlashKernel<Isa>;
   using Decode = DecodeKernel<Isa>;
 
-  // Flash pays to convert each tile, and wastes the lanes that it has no rows for.
-  static bool decodes(const Problem& p, const Sequence& s) { return s.q_len * p.group < 16; }
+  // Flash pays about 7 rows' work to convert each tile, and wastes the lanes that it has no rows
+  // for. Decode takes a third longer for a row, and more unless a head's keys lie together.
+  static bool decodes(const Problem& p, const Sequence& s) {
+    const Index rows = s.q_len * p.group;
+    const auto packed = [](const Tensor& t) { return t.stride.token == t.extent.feature; };
+    if (!packed(p.k.values) || !packed(p.v.values)) return rows < 16;
+    return rows <= 32 && 4 * rows < 3 * (round_up(rows, Isa::lanes) + 7);
+  }
 };
 
 }  // namespace FOVEA_ABI

@@ -16,14 +16,7 @@ class DecodeKernel {
 
   template <class K, class V>
   static Formats formats(const Problem& p) {
-    const auto score = [](auto* tag) -> DecodePass {
-      return DecodePasses<Isa, std::remove_pointer_t<decltype(tag)>>::score;
-    };
-    const auto mix = [](auto* tag) -> DecodePass {
-      return DecodePasses<Isa, std::remove_pointer_t<decltype(tag)>>::mix;
-    };
-    return {nullptr, nullptr, with_format<K>(p.k.values.dtype, score),
-            with_format<V>(p.v.values.dtype, mix)};
+    return with_decode_passes<Isa, K, V>(p, {});
   }
 
   static Index state_rows(const Shape& shape) {
@@ -98,7 +91,7 @@ class DecodeKernel {
           rescale(arena.take<float>(rows)),
           offsets(arena.take<float>(rows)),
           segments(arena.take<ReadQueue::Segment>(ReadQueue::capacity)),
-          tile(arena, shape) {}
+          tile(arena, shape, rows) {}
 
     Index rows;
     float *queries, *scores, *sums, *bias;

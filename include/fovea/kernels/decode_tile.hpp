@@ -18,11 +18,12 @@ inline constexpr Index max_decode_covers = max_decode_keys / max_tile_keys;
 template <class Isa>
 class DecodeTile {
  public:
-  DecodeTile(Arena& arena, const Shape& shape)
+  DecodeTile(Arena& arena, const Shape& shape, Index rows)
       : runs_(arena.take<Run>(max_decode_keys)),
         key_rows_(arena.take<const char*>(max_decode_keys)),
         strips_(arena.take<Strip>(max_decode_keys / key_block)),
-        lane_sums_(arena.take<float>(4 * Isa::lanes * padded(shape.value_dim))),
+        scratch_(arena.take<float>(
+            decode_scratch_floats(Isa::lanes, rows, max(shape.key_dim, shape.value_dim)))),
         staged_(
             arena.take<char>(4 * max_decode_keys * slab_of(max(shape.key_dim, shape.value_dim)))) {}
 
@@ -61,9 +62,8 @@ class DecodeTile {
       for (Index first = 0; first < x.dim; first += part.dim) {
         part.dim = min(slab, x.dim - first);
         part.features = x.features + first;
-        pass(
-            {nullptr, 0, strips_, cut_strips(t, head, {first, first + part.dim}, bias), lane_sums_},
-            part, ahead);
+        pass({nullptr, 0, strips_, cut_strips(t, head, {first, first + part.dim}, bias), scratch_},
+             part, ahead);
       }
       return;
     }
@@ -75,7 +75,8 @@ class DecodeTile {
       for (Index key = first; bias != nullptr && key < first + part.keys; ++key) {
         if (bias[key] == -infinity) key_rows_[key] = zero_row;
       }
-      pass({key_rows_ + first, bytes_of(t.dtype, t.stride.head), nullptr, 0, nullptr}, part, ahead);
+      pass({key_rows_ + first, bytes_of(t.dtype, t.stride.head), nullptr, 0, scratch_}, part,
+           ahead);
     }
   }
 
@@ -175,7 +176,7 @@ class DecodeTile {
   Run* runs_;
   const char** key_rows_;
   Strip* strips_;
-  float* lane_sums_;
+  float* scratch_;
   char* staged_;
   Index run_count_ = 0;
   Index used_ = 0;

@@ -18,8 +18,7 @@ class FlashKernel {
 
   template <class K, class V>
   static Formats formats(const Problem& p) {
-    return {reader_for<Isa, K>(p.k.values.dtype), reader_for<Isa, V>(p.v.values.dtype), nullptr,
-            nullptr};
+    return flash_formats<Isa, K, V>(p);
   }
 
   static Index state_rows(const Shape& shape) {
@@ -64,8 +63,7 @@ class FlashKernel {
   static constexpr Index lanes = Isa::lanes;
   static constexpr Index panel_rows = Isa::flash_vectors * lanes;
   static constexpr Index max_panels = 16;
-  // A panel's scores then stay in L1 beside its queries.
-  static constexpr Index tile_keys = 128;
+  static constexpr Index tile_keys = flash_tile_keys;
   static_assert(tile_keys <= 2 * key_block * Index{std::extent_v<decltype(Stretches::at)>});
   static constexpr Index bias_pitch = tile_keys + max_lanes;
 
@@ -87,6 +85,9 @@ class FlashKernel {
           softmax{arena.take<float>(rows), arena.take<float>(rows), arena.take<float>(panel_rows)},
           k(arena.take<float>(tile_floats(tile_keys, shape.key_dim))),
           v(arena.take<float>(tile_floats(tile_keys, shape.value_dim))),
+          spare(arena.take<float>(tile_floats(tile_keys, max(shape.key_dim, shape.value_dim)))),
+          query_factors(arena.take<float>(rows)),
+          tile_scales(arena.take<float>(2 * tile_keys)),
           scores(arena.take<float>(bias_pitch * panel_rows)),
           hidden(arena.take<float>(bias_pitch * panel_rows)),
           lines(arena.take<float>(lanes * max(bias_pitch, padded(shape.key_dim)))),
@@ -95,8 +96,11 @@ class FlashKernel {
     Index rows;
     float *queries, *sums;  // panel after panel
     PanelSoftmax softmax;
-    float *k, *v, *scores, *hidden;
-    float* lines;  // one vector of rows, on their way into a panel
+    float *k, *v;
+    float *spare, *query_factors, *tile_scales;  // only for dots
+    float* scores;
+    float* hidden;  // a panel's bias, or its weights as words
+    float* lines;   // one vector of rows, on their way into a panel
     ReadQueue::Segment* segments;
   };
 
@@ -116,7 +120,7 @@ class FlashKernel {
 
   struct Operands {
     Tile k, v;
-    bool may_leak;
+    bool non_finite;  // V may hold a NaN or an infinity that needs care
     Index pace;
   };
 
@@ -126,7 +130,12 @@ class FlashKernel {
         task_(task),
         at_(arena, p.shape),
         queue_(at_.segments),
-        panels_(ceil_div(task.rows.size(), panel_rows)) {}
+        panels_(ceil_div(task.rows.size(), panel_rows)),
+        score_dots_(formats.score_dots.score != nullptr && repays_packing(task)),
+        mix_dots_(formats.mix_dots.mix != nullptr && repays_packing(task)),
+        shares_tile_(!score_dots_ && !mix_dots_ && starts_with(p.k, p.v)) {}
+
+  static bool repays_packing(const Task& task) { return task.sequence.q_len * task.group >= 48; }
 
   Panel panel_at(Index index) const {
     const Index first = task_.rows.begin + index * panel_rows;
@@ -139,6 +148,14 @@ class FlashKernel {
   }
   float* sums_of(const Panel& panel) const {
     return at_.sums + panel.offset * padded(p_.shape.value_dim);
+  }
+
+  ScaledPanel scaled_queries(const Panel& panel) const {
+    return {queries_of(panel), panel.width, at_.query_factors + panel.offset};
+  }
+  WordTile key_words() const { return {at_.k, skewed(p_.shape.key_dim), at_.tile_scales}; }
+  WordTile value_words() const {
+    return {at_.spare, skewed(p_.shape.value_dim), at_.tile_scales + tile_keys};
   }
 
   // Makes each row of the panel with `make(head, token, line)`, and passes them transposed to
@@ -177,9 +194,11 @@ class FlashKernel {
       transpose_rows(
           panel, p_.shape.key_dim, false,
           [&](Index head, Index token, float* line) {
-            load_query<Isa>(p_, task_.sequence, head, token, p_.scale, line);
+            load_query<Isa>(p_, task_.sequence, head, token, score_dots_ ? 1 : p_.scale, line);
           },
           [&](Index i, VecOf<Isa> column) FOVEA_INLINE_LAMBDA { Isa::store(queries + i, column); });
+      if (score_dots_)
+        formats_.score_dots.pack_queries(scaled_queries(panel), p_.shape.key_dim, p_.scale);
     }
     const Index rows = round_up(task_.rows.size(), lanes);
     fill_zero(at_.sums, rows * padded(p_.shape.value_dim));
@@ -213,7 +232,7 @@ class FlashKernel {
     next.for_each_stretch(next.live, next.keys, [&](const Range& keys) {
       s.slots.for_each_run(keys, [&](const Run& run) {
         queue_run(queue_, p_.k.values, task_.groups, run);
-        queue_run(queue_, p_.v.values, task_.groups, run);
+        if (!shares_tile_) queue_run(queue_, p_.v.values, task_.groups, run);
       });
     });
     if (next.live != 0) return;
@@ -225,17 +244,34 @@ class FlashKernel {
               {0, before, s.q_batch, s.q_begin + own.begin - before});
   }
 
-  FOVEA_NOINLINE void attend_tile(const Step& step, const Cover& next) {
+  Tile load(const Operand& x, ReadLines read, bool for_dots, const Cover& any, float* to) const {
     const SlotMap& slots = task_.sequence.slots;
-    const Tile k = tile_for(p_.k.values, tile_keys, at_.k);
-    const Tile v = tile_for(p_.v.values, tile_keys, at_.v);
-    bool may_leak = false;
-    step.any.for_each_stretch(step.any.live, step.any.keys, [&](const Range& keys) {
-      const Index first = keys.begin - step.any.origin;
-      load_tile<Isa>(p_.k, formats_.read_k, slots, task_.groups.begin, keys, k.from_key(first));
-      load_tile<Isa>(p_.v, formats_.read_v, slots, task_.groups.begin, keys, v.from_key(first));
-      may_leak = may_leak || (step.partial &&
-                              !all_finite<Isa>(v.from_key(first), keys.size(), p_.shape.value_dim));
+    const Tile tile =
+        for_dots ? Tile{to, skewed(x.values.extent.feature), 1} : tile_for(x.values, tile_keys, to);
+    any.for_each_stretch(any.live, any.keys, [&](const Range& keys) {
+      const Tile part = tile.from_key(keys.begin - any.origin);
+      if (for_dots) {
+        load_key_major<Isa>(x, read, slots, task_.groups.begin, keys, part, at_.spare);
+      } else {
+        load_tile<Isa>(x, read, slots, task_.groups.begin, keys, part);
+      }
+    });
+    return tile;
+  }
+
+  FOVEA_NOINLINE void attend_tile(const Step& step, const Cover& next) {
+    const Tile k = load(p_.k, formats_.read_k, score_dots_, step.any, at_.k);
+    const Tile v = shares_tile_ ? k : load(p_.v, formats_.read_v, mix_dots_, step.any, at_.v);
+    const Index dim = p_.shape.value_dim;
+    bool finite = true;
+    step.any.for_each_stretch(step.any.live, step.any.keys, [&](const Range& range) {
+      const Stretches::Stretch keys{range.begin - step.any.origin, range.size()};
+      if (score_dots_) formats_.score_dots.pack_keys(key_words(), keys, p_.shape.key_dim);
+      if (mix_dots_) {
+        finite = formats_.mix_dots.pack_values(v, value_words(), keys, dim) && finite;
+      } else if (step.partial && finite) {
+        finite = all_finite<Isa>(v.from_key(keys.first), keys.count, dim);
+      }
     });
 
     queue_prefetch(next);
@@ -245,7 +281,7 @@ class FlashKernel {
     for (Index index = 0; index < panels_; ++index) {
       const Cover& cover = step.covers[index];
       if (cover.live != 0)
-        attend_panel<Isa::flash_vectors>(panel_at(index), cover, {k, v, may_leak, pace});
+        attend_panel<Isa::flash_vectors>(panel_at(index), cover, {k, v, !finite, pace});
     }
   }
 
@@ -255,7 +291,6 @@ class FlashKernel {
       if (panel.width < Height * lanes) return attend_panel<Height - 1>(panel, cover, x);
     }
     using Micro = FlashTile<Isa, Height>;
-    const Index dim = p_.shape.value_dim;
     const PanelSoftmax softmax{at_.softmax.max + panel.offset, at_.softmax.sum + panel.offset,
                                at_.softmax.rescale};
     Stretches keys{};
@@ -264,19 +299,34 @@ class FlashKernel {
           keys.at[keys.size++] = {stretch.begin - cover.origin, stretch.size()};
       float* const scores = at_.scores + first * panel.width;
       count_pairs(p_, panel.rows.size(), count);
-      Micro::score(queries_of(panel), x.k.from_key(first), count, p_.shape.key_dim, scores, ahead_,
-                   x.pace);
+      if (score_dots_) {
+        formats_.score_dots.score(scaled_queries(panel), key_words(), {first, count},
+                                  p_.shape.key_dim, scores, ahead_, x.pace);
+      } else {
+        Micro::score(queries_of(panel), x.k.from_key(first), count, p_.shape.key_dim, scores,
+                     ahead_, x.pace);
+      }
       if (p_.softcap != 0) cap_row<Isa, InlineMath<Isa>>(scores, count * panel.width, p_.softcap);
     });
     add_bias(panel, cover, at_.scores);
     Micro::soften(at_.scores, keys, softmax);
-    if (x.may_leak && cover.partial() != 0) {
-      fill_zero(at_.hidden, bias_pitch * panel.width);
-      add_bias(panel, cover, at_.hidden);
-      Micro::mix_visible(at_.scores, at_.hidden, x.v, keys, dim, softmax.rescale, sums_of(panel));
+    const Index dim = p_.shape.value_dim;
+    const ScaledPanel weights{at_.scores, panel.width, softmax.rescale};
+    float* const sums = sums_of(panel);
+    if (mix_dots_) {
+      formats_.mix_dots.mix(weights, at_.hidden, value_words(), keys, dim, sums, ahead_, x.pace);
+      if (x.non_finite) add_non_finite(weights, bias_of(panel, cover), x.v, keys, dim, sums);
+    } else if (x.non_finite && cover.partial() != 0) {
+      Micro::mix_visible(at_.scores, bias_of(panel, cover), x.v, keys, dim, softmax.rescale, sums);
     } else {
-      Micro::mix(at_.scores, x.v, keys, dim, softmax.rescale, sums_of(panel), ahead_, x.pace);
+      Micro::mix(at_.scores, x.v, keys, dim, softmax.rescale, sums, ahead_, x.pace);
     }
+  }
+
+  const float* bias_of(const Panel& panel, const Cover& cover) const {
+    fill_zero(at_.hidden, bias_pitch * panel.width);
+    add_bias(panel, cover, at_.hidden);
+    return at_.hidden;
   }
 
   FOVEA_NOINLINE void add_bias(const Panel& panel, const Cover& cover, float* scores) const {
@@ -311,6 +361,8 @@ class FlashKernel {
   ReadQueue queue_;
   Prefetcher ahead_;
   Index panels_;
+  bool score_dots_, mix_dots_;
+  bool shares_tile_;  // V is the first features of K, as in multi-head latent attention
 };
 
 }  // namespace FOVEA_ABI

@@ -1,19 +1,10 @@
 // Reads queries, and tiles of the cache, as f32.
 #pragma once
 
-#include "fovea/plan/problem.hpp"
-#include "fovea/simd/convert.hpp"
-#include "fovea/simd/decode_passes.hpp"
-#include "fovea/simd/flash_tile.hpp"
+#include "fovea/kernels/formats.hpp"
 
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
-
-// The only code that depends on the formats of K and V. A kernel fills in what it uses.
-struct Formats {
-  ReadLines read_k, read_v;
-  DecodePass score, mix;
-};
 
 // Turns `count` int8 codes, and the rest of their last vector, into values.
 template <class Isa>
@@ -117,6 +108,23 @@ FOVEA_NOINLINE void load_tile(const Operand& x, ReadLines read, const SlotMap& s
     const Index kept = line < lines ? length : 0;
     fill_zero(tile.data + line * pitch + kept, whole - kept);
   }
+}
+
+// The same into a key-major tile of any layout, with its features padded to whole vectors.
+// `spare` is a buffer for a tile.
+template <class Isa>
+FOVEA_NOINLINE void load_key_major(const Operand& x, ReadLines read, const SlotMap& slots,
+                                   Index head, const Range& keys, const Tile& tile, float* spare) {
+  const Index dim = x.values.extent.feature;
+  const Index count = round_up(keys.size(), max_columns);
+  const Tile stored = is_feature_major(x.values) ? tile_for(x.values, count, spare) : tile;
+  load_tile<Isa>(x, read, slots, head, keys, stored);
+  for (Index key = 0; key < count && stored.data == spare; key += Isa::lanes) {
+    panel_to_rows<Isa>(spare + key, stored.feature_step, count - key, dim, &tile.at(key, 0),
+                       tile.key_step);
+  }
+  for (Index key = 0; key < count && dim % Isa::lanes != 0; ++key)
+    fill_zero(&tile.at(key, dim), padded(dim) - dim);
 }
 
 template <class Isa>

@@ -46,8 +46,7 @@ class ScoreMatrix {
 
   template <class K, class V>
   static Formats formats(const Problem& p) {
-    return {reader_for<Isa, K>(p.k.values.dtype), reader_for<Isa, V>(p.v.values.dtype), nullptr,
-            nullptr};
+    return tile_readers<Isa, K, V>(p);
   }
 
   // scores = alpha * Q K^T

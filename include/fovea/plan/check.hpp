@@ -20,6 +20,7 @@ inline void lower_options(Problem& p, const Options& o) {
   p.scale = o.scale.has_value() ? *o.scale
                                 : static_cast<float>(1 / __builtin_sqrt(static_cast<double>(dim)));
   p.softcap = o.softcap;
+  p.precision = o.precision;
   p.mask = rule_of(o.mask);
   p.dense = {lower(o.dense_mask), nullptr};
   p.alibi_slopes = o.alibi_slopes;
@@ -73,6 +74,10 @@ inline bool check_scores(Status& status, const Problem& p) {
   if (p.softcap != 0 && !(p.softcap > 0 && __builtin_isnormal(p.softcap))) {
     return refuse(status, StatusCode::bad_option, "softcap is %g; expected 0, or a positive value",
                   p.softcap);
+  }
+  if (p.precision != Precision::exact && p.precision != Precision::fast) {
+    return refuse(status, StatusCode::bad_option, "precision is %lld; expected exact or fast",
+                  static_cast<Index>(p.precision));
   }
   if (p.mask_multipliers.given() && !p.dense.values.given) {
     return refuse(status, StatusCode::bad_option,

@@ -14,6 +14,11 @@ namespace fovea {
 // The step of the formula after which Options::weights is written.
 enum class WeightsStage : int { scaled, capped, masked, softmax };
 
+enum class Precision : int {
+  exact,  // f32 products: a relative error of 1e-5, or 5e-3 for a bf16 query on a bf16 cache
+  fast,   // may round the operands of both products, to use narrow dot instructions: 2e-2
+};
+
 // x = scale * q.k, then softcap, then bias, then the mask, then softmax.
 //
 // Below, B, Hq and Sq are the batch, head and sequence extents of q. A column is a slot of the
@@ -56,6 +61,8 @@ struct Options {
   // Output, [B, Hq, Sq, columns]. Only kernel::Gemm writes it; the others refuse it.
   AnyView weights;
   WeightsStage weights_stage = WeightsStage::softmax;
+
+  Precision precision = Precision::exact;
 };
 
 }  // namespace fovea

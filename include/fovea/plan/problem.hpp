@@ -31,6 +31,7 @@ struct Problem {
   DenseMask dense;
   Floats alibi_slopes, mask_multipliers, sinks;
   float scale, softcap;
+  Precision precision;
 
   Indices kv_lens, q_positions, q_offsets;
   Index kv_len, q_pos;

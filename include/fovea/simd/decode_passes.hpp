@@ -7,75 +7,21 @@
 //   output (V)     weighted sums            dot products
 #pragma once
 
-#include <type_traits>
-
 #include "fovea/simd/convert.hpp"
-#include "fovea/simd/prefetch.hpp"
-#include "fovea/simd/rows.hpp"
+#include "fovea/simd/decode_blocks.hpp"
 
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
-
-// Keys come in blocks of this many, and lines are summed this many at a time.
-inline constexpr Index decode_block = 16;
-
-// Consecutive keys of a feature-major tensor: whole blocks.
-struct Strip {
-  const char* data;
-  Index pitch_bytes, keys;
-};
-
-// One tile of K or V: either a pointer per key, or strips.
-struct DecodeSource {
-  const char* const* key_rows;
-  Index head_bytes;  // from one head's row to the next
-  const Strip* strips;
-  Index strip_count;
-  float* lane_sums;  // scratch for strips of V: a vector for each feature of four rows
-};
-
-// Rows are taken four at a time. Three are cheaper with a spare row than as two and one.
-FOVEA_INLINE constexpr Index with_spare_row(Index rows) { return rows % 4 == 3 ? rows + 1 : rows; }
-
-// scores[head][row][key] and features[head][row][feature], with room for a spare row per head.
-// The K pass reads queries from `features` and gives `scores`; the V pass does the reverse.
-// Dot products overwrite their result, and weighted sums add to it.
-struct DecodeOperands {
-  Index heads, rows, keys, dim;
-  float* scores;
-  float* features;
-  Index feature_pitch;
-};
-
-// One serial sum, so that leaving hidden blocks out of a tile changes no rounding.
-inline constexpr Index max_decode_keys = max_serial_sum;
-inline constexpr Index decode_score_pitch = max_decode_keys + max_lanes;
-
-using DecodePass = void (*)(const DecodeSource&, const DecodeOperands&, Prefetcher&);
 
 template <class Isa, class T>
 class DecodePasses {
  public:
   static void score(const DecodeSource& k, const DecodeOperands& x, Prefetcher& ahead) {
-    for_each_row_group(
-        x, [&](auto rows, const DecodeOperands& group, Index first_row) FOVEA_INLINE_LAMBDA {
-          Stream stream{first_row == 0 ? &ahead : nullptr};
-          if constexpr (is_plain) {
-            if (k.strip_count > 0) return score_strips<rows>(k, group, stream);
-          }
-          score_rows<rows>(k, group, stream);
-        });
+    run<true>(k, x, ahead);
   }
 
   static void mix(const DecodeSource& v, const DecodeOperands& x, Prefetcher& ahead) {
-    for_each_row_group(
-        x, [&](auto rows, const DecodeOperands& group, Index first_row) FOVEA_INLINE_LAMBDA {
-          Stream stream{first_row == 0 ? &ahead : nullptr};
-          if constexpr (is_plain) {
-            if (v.strip_count > 0) return mix_strips<rows>(v, group, stream);
-          }
-          mix_rows<rows>(v, group, stream);
-        });
+    run<false>(v, x, ahead);
   }
 
  private:
@@ -91,39 +37,35 @@ class DecodePasses {
   template <int Rows>
   static constexpr int widest = abreast<Rows> < 8 ? abreast<Rows> : 8;
 
-  struct Matrix {
-    float* data;
-    Index pitch;
-  };
-
-  // Prefetches as many bytes as the loops read. Later groups of rows find them in the cache.
-  using Stream = PrefetchStream;
-
   FOVEA_INLINE static Index whole_steps(Index count) { return round_up(count, Format::step); }
   FOVEA_INLINE static constexpr Index bytes(Index count) {
     return count * Format::step_bytes / Format::step;
   }
 
-  // In what `visit` gets, `rows` is the distance in rows from one head to the next.
-  template <class Visit>
-  FOVEA_INLINE static void for_each_row_group(const DecodeOperands& x, const Visit& visit) {
-    const auto from = [&](Index row) FOVEA_INLINE_LAMBDA {
-      return DecodeOperands{x.heads,
-                            with_spare_row(x.rows),
-                            x.keys,
-                            x.dim,
-                            x.scores + row * decode_score_pitch,
-                            x.features + row * x.feature_pitch,
-                            x.feature_pitch};
+  template <bool Scores>
+  FOVEA_INLINE static void run(const DecodeSource& source, const DecodeOperands& all,
+                               Prefetcher& prefetcher) {
+    const auto run_groups = [&](auto rows, auto stream, RowGroups x) FOVEA_INLINE_LAMBDA {
+      if (source.strip_count == 0) {
+        if constexpr (Scores)
+          return score_rows<rows>(source, x, stream);
+        else
+          return mix_rows<rows>(source, x, stream);
+      }
+      // Each group walks all the strips, so only the first finds them cold.
+      if constexpr (is_plain) {
+        for (; x.count > 0; --x.count, x.ahead = nullptr) {
+          (Scores ? score_strips<rows> : mix_strips<rows>)(source, x, PrefetchStream(x.ahead));
+          x.scores += rows * decode_score_pitch;
+          x.features += rows * x.feature_pitch;
+        }
+      }
     };
-    Index row = 0;
-    for (; row + 3 <= x.rows; row += 4) visit(std::integral_constant<int, 4>{}, from(row), row);
-    if (x.rows - row == 2) visit(std::integral_constant<int, 2>{}, from(row), row);
-    if (x.rows - row == 1) visit(std::integral_constant<int, 1>{}, from(row), row);
+    for_each_group_size(all, prefetcher, run_groups);
   }
 
   // sums[row][line] += line_at(line) * factors[row], lane by lane, over `length` elements.
-  template <int Rows, class LineAt>
+  template <int Rows, class LineAt, class Stream>
   FOVEA_INLINE static void add_products(Dots& sums, const LineAt& line_at, Index length,
                                         const Matrix factors, Stream& stream) {
     constexpr int count = abreast<Rows>;
@@ -160,20 +102,10 @@ class DecodePasses {
     return Uses > 1 && Isa::has_memory_operands ? Isa::opaque(x) : x;
   }
 
-  template <int Rows>
-  FOVEA_INLINE static void store_dots(const Dots& sums, const Matrix to) {
-    constexpr int count = abreast<Rows>;
-    float dots[max_lanes];
-    store_sums<Isa>(dots, sums);
-    FOVEA_UNROLL
-    for (int r = 0; r < Rows; ++r)
-      copy_bytes(to.data + r * to.pitch, dots + r * count, Index{4} * count);
-  }
-
   // out[row][column] += sum over `count` lines of weights[row][line] * line_at(line)[column].
   // Takes `Width` vectors of columns at a time, then halves it for what is left. The columns are a
   // multiple of `Multiple`.
-  template <int Rows, int Width, int Multiple, class LineAt>
+  template <int Rows, int Width, int Multiple, class LineAt, class Stream>
   FOVEA_INLINE static void add_weighted(const LineAt& line_at, Index count, const Matrix weights,
                                         const Matrix out, Index column, Index end, Stream& stream) {
     for (; column + Width * lanes <= end; column += Width * lanes) {
@@ -210,54 +142,36 @@ class DecodePasses {
       add_weighted<Rows, Width / 2, Multiple>(line_at, count, weights, out, column, end, stream);
   }
 
-  // Heads are the inner loop, so that a token-major cache is read in the order of its addresses.
-  template <class Visit>
-  FOVEA_INLINE static void for_each_block(const DecodeSource source, const DecodeOperands x,
-                                          Stream& stream, const Visit& visit) {
-    for (Index key = 0; key < x.keys; key += decode_block) {
-      const char* const* const keys = source.key_rows + key;
-      for (Index head = 0; head < x.heads; ++head) {
-        const Index offset = head * source.head_bytes;
-        stream.begin(decode_block * bytes(x.dim), keys[0] + offset);
-        visit([=](Index i) FOVEA_INLINE_LAMBDA { return keys[i] + offset; },
-              Matrix{x.scores + head * x.rows * decode_score_pitch + key, decode_score_pitch},
-              Matrix{x.features + head * x.rows * x.feature_pitch, x.feature_pitch});
+  template <int Rows, class Stream>
+  FOVEA_NOINLINE static void score_rows(const DecodeSource& k, const RowGroups& x, Stream stream) {
+    const Index length = whole_steps(x.dim);
+    const auto score_keys = [&](const auto key_at, const Matrix scores,
+                                const Matrix queries) FOVEA_INLINE_LAMBDA {
+      for (Index key = 0; key < decode_block; key += abreast<Rows>) {
+        Dots sums = Dots::filled(0);
+        add_products<Rows>(
+            sums, [&](int i) FOVEA_INLINE_LAMBDA { return key_at(key + i); }, length, queries,
+            stream);
+        store_dots<Isa, Rows>(sums, {scores.data + key, scores.pitch});
       }
-    }
+    };
+    for_each_block<Rows>(k, x, bytes(x.dim), stream, score_keys);
   }
 
-  template <int Rows>
-  FOVEA_NOINLINE static void score_rows(const DecodeSource& k, const DecodeOperands& x,
-                                        Stream stream) {
+  template <int Rows, class Stream>
+  FOVEA_NOINLINE static void mix_rows(const DecodeSource& v, const RowGroups& x, Stream stream) {
     const Index length = whole_steps(x.dim);
-    for_each_block(k, x, stream,
-                   [&](const auto key_at, const Matrix scores, const Matrix queries)
-                       FOVEA_INLINE_LAMBDA {
-                         for (Index key = 0; key < decode_block; key += abreast<Rows>) {
-                           Dots sums = Dots::filled(0);
-                           add_products<Rows>(
-                               sums, [&](int i) FOVEA_INLINE_LAMBDA { return key_at(key + i); },
-                               length, queries, stream);
-                           store_dots<Rows>(sums, {scores.data + key, scores.pitch});
-                         }
-                       });
-  }
-
-  template <int Rows>
-  FOVEA_NOINLINE static void mix_rows(const DecodeSource& v, const DecodeOperands& x,
-                                      Stream stream) {
-    const Index length = whole_steps(x.dim);
-    for_each_block(v, x, stream,
-                   [&](const auto key_at, const Matrix weights, const Matrix out)
-                       FOVEA_INLINE_LAMBDA {
-                         add_weighted<Rows, widest<Rows>, Format::step>(
-                             key_at, decode_block, weights, out, 0, length, stream);
-                       });
+    const auto mix_keys = [&](const auto key_at, const Matrix weights, const Matrix out)
+                              FOVEA_INLINE_LAMBDA {
+                                add_weighted<Rows, widest<Rows>, Format::step>(
+                                    key_at, decode_block, weights, out, 0, length, stream);
+                              };
+    for_each_block<Rows>(v, x, bytes(x.dim), stream, mix_keys);
   }
 
   template <int Rows>
   FOVEA_NOINLINE static void score_strips(const DecodeSource k, const DecodeOperands x,
-                                          Stream stream) {
+                                          PrefetchStream stream) {
     // Few enough lines that a power-of-two pitch does not overflow one set of the L1 cache.
     constexpr Index lines = 8;
     constexpr Index piece = 64;
@@ -290,7 +204,7 @@ class DecodePasses {
   // A long strip keeps the sums of a few features in registers while it walks the keys.
   template <int Rows>
   FOVEA_INLINE static void mix_long_strip(const Strip strip, float* weights, Index dim,
-                                          float* lane_sums, Stream& stream) {
+                                          float* lane_sums, PrefetchStream& stream) {
     // Short enough that the prefetcher's bytes usually lie in one row.
     constexpr Index piece = max(1024 / bytes(abreast<Rows>), decode_block);
     for (Index feature = 0; feature < dim;
@@ -314,7 +228,7 @@ class DecodePasses {
   // Each lane adds its keys in the same order as in a long strip.
   template <int Rows>
   FOVEA_INLINE static void mix_block(const char* line, Index pitch_bytes, const float* weights,
-                                     Index dim, float* lane_sums, Stream& stream) {
+                                     Index dim, float* lane_sums, PrefetchStream& stream) {
     constexpr int width = decode_block / lanes;
     Vectors<Isa, Rows * width> weight;
     FOVEA_UNROLL
@@ -344,19 +258,19 @@ class DecodePasses {
 
   template <int Rows>
   FOVEA_NOINLINE static void mix_strips(const DecodeSource v, const DecodeOperands x,
-                                        Stream stream) {
-    fill_zero(v.lane_sums, round_up(x.dim, abreast<Rows>) * Rows * lanes);
+                                        PrefetchStream stream) {
+    fill_zero(v.scratch, round_up(x.dim, abreast<Rows>) * Rows * lanes);
     float* weights = x.scores;
     for (const Strip* next = v.strips; next != v.strips + v.strip_count; weights += next++->keys) {
       if (next->keys > decode_block) {
-        mix_long_strip<Rows>(*next, weights, x.dim, v.lane_sums, stream);
+        mix_long_strip<Rows>(*next, weights, x.dim, v.scratch, stream);
       } else {
-        mix_block<Rows>(next->data, next->pitch_bytes, weights, x.dim, v.lane_sums, stream);
+        mix_block<Rows>(next->data, next->pitch_bytes, weights, x.dim, v.scratch, stream);
       }
     }
     for (Index feature = 0; feature < x.dim; feature += abreast<Rows>) {
-      store_dots<Rows>(load_sums(v.lane_sums + feature * Rows * lanes),
-                       {x.features + feature, x.feature_pitch});
+      store_dots<Isa, Rows>(load_sums(v.scratch + feature * Rows * lanes),
+                            {x.features + feature, x.feature_pitch});
     }
   }
 };

@@ -10,6 +10,8 @@ inline namespace FOVEA_ABI {
 
 // Keys and features are taken in steps of up to this many, so tiles are padded to it.
 inline constexpr Index max_columns = 8;
+// A panel's scores then stay in L1 beside its queries.
+inline constexpr Index flash_tile_keys = 128;
 
 // f32 keys or values in scratch. Either step may be the unit one, so no layout needs a transpose.
 struct Tile {
@@ -43,16 +45,18 @@ struct PanelSoftmax {
 };
 
 // For panels of `Height` vectors.
-template <class Isa, int Height>
+template <class Isa, int Height, int Columns = Isa::flash_columns>
 struct FlashTile {
   using Vec = VecOf<Isa>;
   static constexpr int lanes = Isa::lanes;
   static constexpr int rows = Height * lanes;
   // A thin panel takes more columns, to have enough independent sums for the FMA latency.
-  static constexpr int columns = Height * Isa::flash_columns < 8 ? max_columns : Isa::flash_columns;
+  static constexpr int columns = Height * Isa::flash_columns < 8 ? 2 * Columns : Columns;
   using Sums = Vectors<Isa, Height * columns>;
 
-  // sums[c][r] += sum over i of panel[i][r] * b[i * depth_step + c * column_step]
+  // sums[c][r] += sum over i of panel[i][r] * b[i * depth_step + c * column_step], where `Product`
+  // may be one of simd/dots.hpp.
+  template <class Product = Isa>
   FOVEA_INLINE static void multiply(Sums& sums, const float* panel, const float* b, Index depth,
                                     Index depth_step, Index column_step) {
     const float* const end = panel + depth * rows;
@@ -63,10 +67,10 @@ struct FlashTile {
       for (int v = 0; v < Height; ++v) a[v] = Isa::load(panel + v * lanes);
       FOVEA_UNROLL
       for (int c = 0; c < columns; ++c) {
-        const auto x = Isa::factor(b[c * column_step]);
+        const auto x = Product::factor(b[c * column_step]);
         FOVEA_UNROLL
         for (int v = 0; v < Height; ++v)
-          sums[c * Height + v] = Isa::fma(a[v], x, sums[c * Height + v]);
+          sums[c * Height + v] = Product::fma(a[v], x, sums[c * Height + v]);
       }
     }
   }

@@ -64,24 +64,25 @@ FOVEA_INLINE float first_lane(VecOf<Isa> x) {
   return lanes[0];
 }
 
-template <class Isa, int Round = 0>
-FOVEA_INLINE float sum_of_lanes(VecOf<Isa> x) {
+// Combines all the lanes. Every lane holds the result.
+template <class Isa, int Round = 0, class Combine>
+FOVEA_INLINE VecOf<Isa> across_lanes(VecOf<Isa> x, const Combine& combine) {
   if constexpr (1 << Round < Isa::lanes) {
-    return sum_of_lanes<Isa, Round + 1>(Isa::template evens<Round>(x, x) +
-                                        Isa::template odds<Round>(x, x));
+    return across_lanes<Isa, Round + 1>(
+        combine(Isa::template evens<Round>(x, x), Isa::template odds<Round>(x, x)), combine);
   } else {
-    return first_lane<Isa>(x);
+    return x;
   }
 }
 
-template <class Isa, int Round = 0>
+template <class Isa>
+FOVEA_INLINE float sum_of_lanes(VecOf<Isa> x) {
+  return first_lane<Isa>(across_lanes<Isa>(x, [](auto a, auto b) { return a + b; }));
+}
+
+template <class Isa>
 FOVEA_INLINE float max_of_lanes(VecOf<Isa> x) {
-  if constexpr (1 << Round < Isa::lanes) {
-    return max_of_lanes<Isa, Round + 1>(
-        Isa::max(Isa::template evens<Round>(x, x), Isa::template odds<Round>(x, x)));
-  } else {
-    return first_lane<Isa>(x);
-  }
+  return first_lane<Isa>(across_lanes<Isa>(x, [](auto a, auto b) { return Isa::max(a, b); }));
 }
 
 }  // namespace FOVEA_ABI

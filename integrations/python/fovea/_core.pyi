@@ -57,6 +57,7 @@ def attention(
     weights_stage: str = "softmax",
     kernel: str = "auto",
     threads: int | None = None,
+    precision: str = "exact",
 ) -> None: ...
 def append(
     k: _Array,

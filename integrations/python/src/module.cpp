@@ -77,19 +77,27 @@ WeightsStage stage_named(const std::string& name) {
   throw Error("weights_stage is '" + name + "'; expected scaled, capped, masked or softmax");
 }
 
+Precision precision_named(const std::string& name) {
+  if (name == "exact") return Precision::exact;
+  if (name == "fast") return Precision::fast;
+  throw Error("precision is '" + name + "'; expected exact or fast");
+}
+
 void py_attention(handle q, handle k, handle v, handle out, std::optional<int64_t> kv_len,
                   std::optional<int64_t> q_pos, std::optional<float> scale, float softcap,
                   std::optional<Mask> mask, const OwnedAddressing* addressing, handle kv_lens,
                   handle q_positions, handle q_offsets, handle dense_mask,
                   const OwnedBlockMap* block_map, handle alibi_slopes, handle mask_multipliers,
                   handle sinks, handle lse, handle weights, const std::string& weights_stage,
-                  const std::string& kernel, std::optional<int> threads) {
+                  const std::string& kernel, std::optional<int> threads,
+                  const std::string& precision) {
   Borrowed in;
   Options options;
   options.kv_len = kv_len;
   options.q_pos = q_pos;
   options.scale = scale;
   options.softcap = softcap;
+  options.precision = precision_named(precision);
   options.mask = mask.value_or(Mask::none());
   options.kv_lens = in.indices("kv_lens", kv_lens);
   options.q_positions = in.indices("q_positions", q_positions);
@@ -202,7 +210,7 @@ void bind_functions(nb::module_& m) {
       optional("q_offsets"), optional("dense_mask"), optional("block_map"),
       optional("alibi_slopes"), optional("mask_multipliers"), optional("sinks"), optional("lse"),
       optional("weights"), arg("weights_stage") = "softmax", arg("kernel") = "auto",
-      optional("threads"),
+      optional("threads"), arg("precision") = "exact",
       "Writes softmax(scale * q k^T + bias) v to out. The keywords are those of the C++ Options.");
   m.def("append", py_append, arg("k"), arg("v"), arg("new_k"), arg("new_v"), optional("position"),
         nb::kw_only(), optional("positions"), optional("offsets"), optional("slots"),

@@ -5,17 +5,20 @@
 
 #include <immintrin.h>
 
+#include "fovea/simd/isa/avx2_blocks.hpp"
 #include "fovea/simd/isa/sse2.hpp"
 
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
+struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>>, Avx2Blocks {
   static constexpr const char* name = "avx2";
   // 12 sums, 3 vectors and 1 broadcast fill the registers, at 7 loads per 12 FMAs.
   static constexpr int flash_vectors = 3;
   static constexpr int flash_columns = 4;
+  static constexpr int dot_columns = 2;  // an integer dot needs registers for its products
   static constexpr int decode_sums = 8;
+  static constexpr bool has_i16_dots = true;
 
   using XsimdBase::load;
   using XsimdBase::store;
@@ -81,7 +84,69 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
     return Round < 2 ? _mm256_shuffle_ps(a, b, 0xdd) : _mm256_permute2f128_ps(a, b, 0x31);
   }
 
+  FOVEA_INLINE static Vec dot_i16(Vec a, Vec b) {
+    return floats(_mm256_madd_epi16(bits(a), bits(b)));
+  }
+
+  FOVEA_INLINE static Vec dot_i16(Vec a, Vec b, __m256 sum) {
+#if defined(__AVXVNNI__)
+    return floats(_mm256_dpwssd_avx_epi32(bits(sum), bits(a), bits(b)));
+#else
+    // With the intrinsic, GCC keeps each sum in two registers, one for each of its types.
+    asm("vpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum) : "x"(_mm256_madd_epi16(bits(a), bits(b))));
+    return sum;
+#endif
+  }
+
+  static constexpr bool has_i8_dots = true;
+#if defined(__AVXVNNI__)
+  static constexpr float max_i8_weight = 255;
+
+  FOVEA_INLINE static Vec dot_i8(Vec a, Vec b, Vec sum) {
+    return floats(_mm256_dpbusd_avx_epi32(bits(sum), bits(a), bits(b)));
+  }
+#else
+  static constexpr float max_i8_weight = 127;  // or the sum of a pair could saturate
+
+  FOVEA_INLINE static Vec dot_i8(Vec a, Vec b, Vec sum) {
+    return dot_i16(floats(_mm256_maddubs_epi16(bits(a), bits(b))), floats(_mm256_set1_epi16(1)),
+                   sum);
+  }
+#endif
+
+  FOVEA_INLINE static Vec widen_codes(const q8_0& block, int part) {
+    return floats(_mm256_cvtepi8_epi16(load_16_bytes(block.qs + 16 * part)));
+  }
+
+  FOVEA_INLINE static Vec widen_codes(const q4_0& block, int part) {
+    const __m256i bytes = _mm256_cvtepu8_epi16(load_16_bytes(block.qs));
+    const __m256i nibbles =
+        part == 0 ? _mm256_and_si256(bytes, _mm256_set1_epi16(15)) : _mm256_srli_epi16(bytes, 4);
+    return floats(_mm256_sub_epi16(nibbles, _mm256_set1_epi16(8)));
+  }
+
+  FOVEA_INLINE static void store_low_bytes(float* to, const Vec (&x)[2]) {
+    const __m256i low = _mm256_set1_epi32(255);
+    const __m256i halves =
+        _mm256_packs_epi32(_mm256_and_si256(bits(x[0]), low), _mm256_and_si256(bits(x[1]), low));
+    const __m128i bytes =
+        _mm_packus_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1));
+    _mm_storeu_si128(reinterpret_cast<__m128i_u*>(to), _mm_shuffle_epi32(bytes, 0xd8));
+  }
+
+  FOVEA_INLINE static Vec from_integers(Vec x) { return _mm256_cvtepi32_ps(bits(x)); }
+
+  template <int Bits>
+  FOVEA_INLINE static Vec join(Vec low, Vec high) {
+    const __m256i above = _mm256_slli_epi32(bits(high), Bits);
+    if (Bits == 16) return floats(_mm256_blend_epi16(bits(low), above, 0xaa));
+    return floats(
+        _mm256_or_si256(_mm256_and_si256(bits(low), _mm256_set1_epi32((1 << Bits) - 1)), above));
+  }
+
  private:
+  FOVEA_INLINE static __m256i bits(__m256 x) { return _mm256_castps_si256(x); }
+  FOVEA_INLINE static __m256 floats(__m256i x) { return _mm256_castsi256_ps(x); }
   FOVEA_INLINE static __m128i load_8_bytes(const void* from) {
     return _mm_loadl_epi64(static_cast<const __m128i_u*>(from));
   }

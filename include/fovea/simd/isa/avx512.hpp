@@ -5,6 +5,7 @@
 
 #include <immintrin.h>
 
+#include "fovea/simd/isa/avx2_blocks.hpp"
 #include "fovea/simd/isa/xsimd_base.hpp"
 
 namespace fovea::detail {
@@ -12,11 +13,12 @@ inline namespace FOVEA_ABI {
 
 // The zero-masking forms with every lane on compile to the plain instructions. The plain
 // intrinsics start from an undefined vector, which GCC 12 warns about in the user's build.
-struct Avx512 : XsimdBase<xsimd::avx512f> {
+struct Avx512 : XsimdBase<xsimd::avx512f>, Avx2Blocks {
   static constexpr const char* name = "avx512";
   // 24 sums, at 11 loads per 24 FMAs.
   static constexpr int flash_vectors = 3;
   static constexpr int flash_columns = 8;
+  static constexpr int dot_columns = 8;
   static constexpr int decode_sums = 16;
 
   using XsimdBase::load;
@@ -78,8 +80,72 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
         a, _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31), b);
   }
 
+#if defined(__AVX512VL__) && defined(__AVX512BW__) && defined(__AVX512DQ__)
+  static constexpr bool has_i16_dots = true;
+
+  template <class Block>
+  FOVEA_INLINE static Vec widen_codes(const Block& block, int /*part*/) {
+    return floats(_mm512_cvtepi8_epi16(codes_of(block, 0)));
+  }
+
+  FOVEA_INLINE static Vec dot_i16(Vec a, Vec b) {
+    return floats(_mm512_madd_epi16(bits(a), bits(b)));
+  }
+
+  FOVEA_INLINE static Vec dot_i16(Vec a, Vec b, __m512 sum) {
+#if defined(__AVX512VNNI__)
+    return floats(_mm512_dpwssd_epi32(bits(sum), bits(a), bits(b)));
+#else
+    // With the intrinsic, GCC keeps each sum in two registers, one for each of its types.
+    asm("vpaddd {%1, %0, %0|%0, %0, %1}" : "+v"(sum) : "v"(_mm512_madd_epi16(bits(a), bits(b))));
+    return sum;
+#endif
+  }
+#endif
+
+#if defined(__AVX512VNNI__)
+  static constexpr bool has_i8_dots = true;
+  static constexpr float max_i8_weight = 255;
+
+  FOVEA_INLINE static Vec dot_i8(Vec a, Vec b, Vec sum) {
+    return floats(_mm512_dpbusd_epi32(bits(sum), bits(a), bits(b)));
+  }
+
+  FOVEA_INLINE static void store_low_bytes(float* to, const Vec (&x)[1]) {
+    _mm_storeu_si128(reinterpret_cast<__m128i_u*>(to), _mm512_maskz_cvtepi32_epi8(all, bits(x[0])));
+  }
+#endif
+
+#if defined(__AVX512BF16__)
+  static constexpr bool has_bf16_dots = true;
+
+  FOVEA_INLINE static Vec dot_bf16(__m512 a, __m512 b, Vec sum) {
+    return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
+  }
+
+  FOVEA_INLINE static Vec join_bf16(Vec low, Vec high) {
+    // The conversion leaves the low values in elements 0 to 15, and the high ones after them.
+    const __m512i pairs = _mm512_setr_epi32(
+        0x100000, 0x110001, 0x120002, 0x130003, 0x140004, 0x150005, 0x160006, 0x170007, 0x180008,
+        0x190009, 0x1a000a, 0x1b000b, 0x1c000c, 0x1d000d, 0x1e000e, 0x1f000f);
+    return floats(
+        _mm512_permutexvar_epi16(pairs, reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(high, low))));
+  }
+#endif
+
+  FOVEA_INLINE static Vec from_integers(Vec x) { return _mm512_maskz_cvtepi32_ps(all, bits(x)); }
+
+  template <int Bits>
+  FOVEA_INLINE static Vec join(Vec low, Vec high) {
+    const __m512i kept = _mm512_and_si512(bits(low), _mm512_set1_epi32((1 << Bits) - 1));
+    return floats(_mm512_or_si512(kept, _mm512_maskz_slli_epi32(all, bits(high), Bits)));
+  }
+
  private:
   static constexpr __mmask16 all = 0xffff;
+
+  FOVEA_INLINE static __m512i bits(__m512 x) { return _mm512_castps_si512(x); }
+  FOVEA_INLINE static __m512 floats(__m512i x) { return _mm512_castsi512_ps(x); }
 
   FOVEA_INLINE static __m128i load_16_bytes(const void* from) {
     return _mm_loadu_si128(static_cast<const __m128i_u*>(from));

@@ -16,6 +16,7 @@ struct Neon : XsimdBase<xsimd::neon64> {
   // operands before the first FMA.
   static constexpr int flash_vectors = 4;
   static constexpr int flash_columns = 4;
+  static constexpr int dot_columns = 4;
   static constexpr int decode_sums = 16;
   static constexpr bool has_memory_operands = false;
 
@@ -74,7 +75,69 @@ struct Neon : XsimdBase<xsimd::neon64> {
     return vuzp2q_f32(a, b);
   }
 
+#if defined(__ARM_FEATURE_DOTPROD)
+  static constexpr bool has_i8_dots = true;
+  static constexpr float max_i8_weight = 127;  // both operands are signed
+
+  FOVEA_INLINE static Vec dot_i8(Vec a, Vec b, Vec sum) {
+    return vreinterpretq_f32_s32(
+        vdotq_s32(vreinterpretq_s32_f32(sum), vreinterpretq_s8_f32(a), vreinterpretq_s8_f32(b)));
+  }
+
+  template <class Block>
+  FOVEA_INLINE static void interleave_codes(const Block* const (&keys)[4], float* to) {
+    FOVEA_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      int8x16x4_t x;
+      FOVEA_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const int8x16_t codes = codes_of(*keys[i], half);
+        x.val[i] = keys[i]->d.bits >> 15 == 0 ? codes : vqnegq_s8(codes);
+      }
+      vst4q_s8(reinterpret_cast<std::int8_t*>(to + 16 * half), x);
+    }
+  }
+
+  FOVEA_INLINE static void store_low_bytes(float* to, const Vec (&x)[4]) {
+    const auto low_halves = [](Vec a, Vec b) FOVEA_INLINE_LAMBDA {
+      return vreinterpretq_u8_u16(vuzp1q_u16(vreinterpretq_u16_f32(a), vreinterpretq_u16_f32(b)));
+    };
+    vst1q_f32(to, vreinterpretq_f32_u8(vuzp1q_u8(low_halves(x[0], x[1]), low_halves(x[2], x[3]))));
+  }
+#endif
+
+#if defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+  static constexpr bool has_bf16_dots = true;
+
+  FOVEA_INLINE static Vec dot_bf16(Vec a, Vec b, Vec sum) {
+    return vbfdotq_f32(sum, vreinterpretq_bf16_f32(a), vreinterpretq_bf16_f32(b));
+  }
+
+  FOVEA_INLINE static Vec join_bf16(Vec low, Vec high) {
+    return vreinterpretq_f32_u16(vzip1q_u16(vreinterpretq_u16_bf16(vcvtq_low_bf16_f32(low)),
+                                            vreinterpretq_u16_bf16(vcvtq_low_bf16_f32(high))));
+  }
+#endif
+
+  FOVEA_INLINE static Vec from_integers(Vec x) { return vcvtq_f32_s32(vreinterpretq_s32_f32(x)); }
+
+  template <int Bits>
+  FOVEA_INLINE static Vec join(Vec low, Vec high) {
+    return vreinterpretq_f32_u32(
+        vsliq_n_u32(vreinterpretq_u32_f32(low), vreinterpretq_u32_f32(high), Bits));
+  }
+
  private:
+  FOVEA_INLINE static int8x16_t codes_of(const q8_0& block, int half) {
+    return vld1q_s8(block.qs + 16 * half);
+  }
+
+  FOVEA_INLINE static int8x16_t codes_of(const q4_0& block, int half) {
+    const uint8x16_t bytes = vld1q_u8(block.qs);
+    const uint8x16_t nibbles = half == 0 ? vandq_u8(bytes, vdupq_n_u8(15)) : vshrq_n_u8(bytes, 4);
+    return vsubq_s8(vreinterpretq_s8_u8(nibbles), vdupq_n_s8(8));
+  }
+
   FOVEA_INLINE static uint8x8_t load_4_bytes(const void* from) {
     std::uint32_t four = 0;
     copy_bytes(&four, from, sizeof four);

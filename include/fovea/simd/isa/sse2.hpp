@@ -23,7 +23,9 @@ struct Sse2 : Sse2Base {
   // 8 sums: without FMA, each product needs a register of its own.
   static constexpr int flash_vectors = 2;
   static constexpr int flash_columns = 4;
+  static constexpr int dot_columns = 4;
   static constexpr int decode_sums = 8;
+  static constexpr bool has_i16_dots = true;
 
   using Sse2Base::load;
   using Sse2Base::store;
@@ -89,7 +91,37 @@ struct Sse2 : Sse2Base {
     return _mm_shuffle_ps(a, b, 0xdd);
   }
 
+  FOVEA_INLINE static Vec dot_i16(Vec a, Vec b) { return floats(_mm_madd_epi16(bits(a), bits(b))); }
+  FOVEA_INLINE static Vec dot_i16(Vec a, Vec b, Vec sum) {
+    return floats(_mm_add_epi32(bits(sum), bits(dot_i16(a, b))));
+  }
+
+  FOVEA_INLINE static Vec widen_codes(const q8_0& block, int part) {
+    return floats(_mm_srai_epi16(doubled_bytes(block.qs + 8 * part), 8));
+  }
+
+  FOVEA_INLINE static Vec widen_codes(const q4_0& block, int part) {
+    const __m128i moved = _mm_srli_epi16(doubled_bytes(block.qs + part % 2 * 8), part / 2 * 4);
+    return floats(_mm_sub_epi16(_mm_and_si128(moved, _mm_set1_epi16(15)), _mm_set1_epi16(8)));
+  }
+
+  FOVEA_INLINE static Vec from_integers(Vec x) { return _mm_cvtepi32_ps(bits(x)); }
+
+  template <int Bits>
+  FOVEA_INLINE static Vec join(Vec low, Vec high) {
+    return floats(_mm_or_si128(_mm_and_si128(bits(low), _mm_set1_epi32((1 << Bits) - 1)),
+                               _mm_slli_epi32(bits(high), Bits)));
+  }
+
  private:
+  FOVEA_INLINE static __m128i bits(__m128 x) { return _mm_castps_si128(x); }
+  FOVEA_INLINE static __m128 floats(__m128i x) { return _mm_castsi128_ps(x); }
+
+  FOVEA_INLINE static __m128i doubled_bytes(const void* from) {
+    const __m128i bytes = _mm_loadl_epi64(static_cast<const __m128i_u*>(from));
+    return _mm_unpacklo_epi8(bytes, bytes);
+  }
+
   // Fills each lane with four copies of one byte.
   FOVEA_INLINE static __m128i spread_bytes(const void* from) {
     int four = 0;

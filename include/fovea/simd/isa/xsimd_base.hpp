@@ -19,6 +19,9 @@ struct XsimdBase {
   static constexpr int lanes = static_cast<int>(Vec::size);
 
   static constexpr bool has_memory_operands = true;
+  static constexpr bool has_i16_dots = false;
+  static constexpr bool has_i8_dots = false;
+  static constexpr bool has_bf16_dots = false;
 
   FOVEA_INLINE static Vec splat(float x) { return Vec(x); }
   FOVEA_INLINE static Vec factor(float x) { return splat(x); }

@@ -1,0 +1,118 @@
+// The narrow dots: bf16 throughout, and Precision::fast. Each call has rows enough to use them.
+#include <random>
+
+#include "support/known_answers.hpp"
+
+namespace support {
+namespace {
+
+constexpr DType narrow_types[] = {DType::f16, DType::bf16, DType::q8_0, DType::q4_0, DType::i8};
+
+Spec fast_spec(DType dtype, int64_t key_dim = 64, int64_t value_dim = 96) {
+  Spec spec;
+  spec.q_heads = 5;
+  spec.key_dim = key_dim;
+  spec.value_dim = value_dim;
+  spec.sequences = {{11, 301}};
+  spec.mask = causal();
+  spec.k.dtype = spec.v.dtype = dtype;
+  spec.precision = fovea::Precision::fast;
+  return spec;
+}
+
+void expect_within_bounds(Scenario& scenario) {
+  const auto expected = scenario.expected();
+  for (const Engine& engine : engines()) {
+    scenario.run(engine, {2});
+    EXPECT_EQ(mismatch(scenario, expected, engine.has_bf16_dots()), "")
+        << engine.name() << ", " << fovea::name(scenario.spec.v.dtype);
+  }
+}
+
+TEST(Precision, Bf16ThroughoutInEveryLayout) {
+  for (const Layout layout : {Layout::BSHD, Layout::BHSD, Layout::BHDS}) {
+    for (const int64_t dim : {1, 21, 64}) {
+      Spec spec = fast_spec(DType::bf16, dim, dim + 2);
+      spec.precision = fovea::Precision::exact;
+      spec.q.dtype = DType::bf16;
+      spec.k.layout = spec.v.layout = layout;
+      Scenario scenario(spec);
+      expect_within_bounds(scenario);
+    }
+  }
+}
+
+TEST(Precision, FastRoundsOnlyWhereItIsAskedTo) {
+  for (const Engine& engine : engines()) {
+    for (const DType dtype : {DType::f32, DType::q8_0}) {
+      Scenario scenario(fast_spec(dtype));
+      scenario.run(engine);
+      const auto fast = scenario.out.bytes();
+      scenario.spec.precision = fovea::Precision::exact;
+      scenario.run(engine);
+      const bool has_dots =
+          !engine.uses_eigen() && engine.isa != "neon" && engine.isa != "portable";
+      EXPECT_EQ(fast != scenario.out.bytes(), has_dots && dtype != DType::f32) << engine.name();
+    }
+  }
+}
+
+// Every code is at its limit and of one sign, at the longest sums.
+TEST(Precision, IntegerSumsDoNotOverflow) {
+  for (const DType dtype : narrow_types) {
+    Scenario scenario(fast_spec(dtype, 1024, 32));
+    scenario.set_q(constant(-0.0625));
+    scenario.set_k([](const Place& key, int64_t) { return key.token % 50 == 0 ? 0.5 : -0.5; });
+    scenario.set_v(constant(-3));
+    expect_within_bounds(scenario);
+  }
+}
+
+TEST(Precision, OutlyingFeaturesOfKeysLeaveTheOthersVisible) {
+  Scenario scenario(fast_spec(DType::f16));
+  const Scenario noise(scenario.spec);
+  scenario.set_k([&](const Place& key, int64_t d) {
+    return d == 3 ? 60 : noise.k.get(key)[static_cast<std::size_t>(d)];
+  });
+  expect_within_bounds(scenario);
+}
+
+TEST(Precision, ZerosAndNegativeScales) {
+  for (const DType dtype : narrow_types) {
+    Scenario scenario(fast_spec(dtype));
+    scenario.set_q(constant(0));
+    scenario.set_v([](const Place& key, int64_t d) {
+      return key.token % 3 == 0 ? 0.0 : static_cast<double>(d % 5 - 3);
+    });
+    expect_within_bounds(scenario);
+  }
+  Scenario scenario(fast_spec(DType::q8_0));
+  auto* const blocks = static_cast<fovea::q8_0*>(const_cast<void*>(scenario.v.view().data()));
+  for (int i = 0; i < 900; i += 2) blocks[i].d.bits ^= 0x8000;
+  expect_within_bounds(scenario);
+}
+
+TEST(Precision, NanReachesOnlyTheRowsThatSeeIt) {
+  for (const DType dtype : narrow_types) {
+    for (const auto set : {&Scenario::set_q, &Scenario::set_k, &Scenario::set_v}) {
+      Scenario scenario(fast_spec(dtype));
+      const int64_t token = set == &Scenario::set_q ? 6 : 296;
+      std::mt19937 random(1);
+      std::normal_distribution<double> normal;
+      (scenario.*set)([&](const Place& place, int64_t) {
+        return place.token == token ? not_a_number : normal(random);
+      });
+      expect_within_bounds(scenario);
+    }
+  }
+}
+
+TEST(Precision, AnUnknownOneIsRefused) {
+  Spec spec;
+  spec.precision = static_cast<fovea::Precision>(2);
+  EXPECT_STREQ(Scenario(spec).plan(native_engine("Auto")).status().message(),
+               "precision is 2; expected exact or fast");
+}
+
+}  // namespace
+}  // namespace support
