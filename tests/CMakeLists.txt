@@ -10,13 +10,14 @@ if(NOT FOVEA_TEST_SLICE)
   list(APPEND test_files append_test.cpp c_api_test.cpp eigen_views_test.cpp errors_test.cpp layouts_test.cpp
                          masks_test.cpp results_test.cpp skipping_test.cpp)
 endif()
-add_executable(fovea_tests ${test_files} support/buffer.cpp support/eigen_engines.cpp support/engines.cpp
-                           support/known_answers.cpp support/random_spec.cpp support/scenario.cpp)
+add_library(fovea_scenarios STATIC support/buffer.cpp support/random_spec.cpp support/scenario.cpp)
+target_link_libraries(fovea_scenarios PUBLIC fovea_reference GTest::gtest)
+add_executable(fovea_tests ${test_files} support/eigen_engines.cpp support/engines.cpp support/known_answers.cpp)
 if(NOT FOVEA_TEST_SLICE AND NOT CMAKE_CROSSCOMPILING)
   target_sources(fovea_tests PRIVATE support/twin.cpp)
   set_source_files_properties(support/engines.cpp PROPERTIES COMPILE_DEFINITIONS FOVEA_TEST_TWIN)
 endif()
-target_link_libraries(fovea_tests PRIVATE fovea_reference fovea_native fovea::dispatch GTest::gtest_main Threads::Threads)
+target_link_libraries(fovea_tests PRIVATE fovea_scenarios fovea_native fovea::dispatch GTest::gtest_main Threads::Threads)
 
 # The tests themselves gain little from the optimiser, and compile in half the time without it.
 
@@ -50,6 +51,10 @@ endif()
 
 gtest_discover_tests(fovea_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 gtest_discover_tests(fovea_typed_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+
+if(NOT FOVEA_TEST_SLICE AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(cuda)
+endif()
 
 # Each misuse must fail to compile, with a message that says what to do.
 function(expect_compile_error name message)

@@ -24,7 +24,7 @@ void expect_within_bounds(Scenario& scenario) {
   const auto expected = scenario.expected();
   for (const Engine& engine : engines()) {
     scenario.run(engine, {2});
-    EXPECT_EQ(mismatch(scenario, expected, engine.has_bf16_dots()), "")
+    EXPECT_EQ(mismatch(scenario, expected, weight_rounding(scenario.spec, engine)), "")
         << engine.name() << ", " << fovea::name(scenario.spec.v.dtype);
   }
 }

@@ -8,17 +8,6 @@
 namespace support {
 namespace {
 
-// By value, so that 0 equals -0. Outputs here are never NaN.
-std::vector<Values> results(const Scenario& scenario, int64_t sequence = -1) {
-  std::vector<Values> rows;
-  scenario.for_each_row([&](const Place& row) {
-    if (sequence >= 0 && row.batch != sequence) return;
-    rows.push_back(scenario.output(row));
-    rows.back().push_back(scenario.output_lse(row));
-  });
-  return rows;
-}
-
 template <class Check>
 void for_each_random_call(unsigned first_seed, const Check& check) {
   for (unsigned seed = first_seed;
@@ -48,16 +37,6 @@ TEST(SameBits, WhetherHiddenBlocksAreSkippedOrMasked) {
     scenario.run(engine, {2, fovea::Phases::two, true});
     EXPECT_TRUE(results(scenario) == skipped);
   });
-}
-
-double wave(const Place& place, int64_t feature) {
-  return std::sin(static_cast<double>(place.token * 37 + place.head * 11 + feature * feature));
-}
-
-void fill_with_waves(Scenario& scenario) {
-  scenario.set_q(wave);
-  scenario.set_k(wave);
-  scenario.set_v(wave);
 }
 
 TEST(SameBits, WhateverTheNeighboursInTheBatch) {

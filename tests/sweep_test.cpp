@@ -12,7 +12,8 @@ void expect_right_everywhere(Scenario& scenario, int workers) {
   const auto expected = scenario.expected();
   for (const Engine& engine : engines()) {
     scenario.run(engine, {workers});
-    ASSERT_EQ(mismatch(scenario, expected, engine.has_bf16_dots()), "") << engine.name();
+    ASSERT_EQ(mismatch(scenario, expected, weight_rounding(scenario.spec, engine)), "")
+        << engine.name();
   }
 }
 

@@ -116,7 +116,7 @@ void choose_scores(Dice& dice, Spec& spec) {
 
 }  // namespace
 
-Scenario random_scenario(unsigned seed) {
+Scenario random_scenario(unsigned seed, const std::function<void(Spec&)>& adjust) {
   Dice dice(seed);
   Spec spec;
   spec.seed = seed;
@@ -124,6 +124,7 @@ Scenario random_scenario(unsigned seed) {
   choose_sequences(dice, spec);
   choose_visibility(dice, spec);
   choose_scores(dice, spec);
+  if (adjust) adjust(spec);
   Scenario scenario(spec);
   if (!spec.dense) return scenario;
   // Patches that are hidden, clear or mixed, so that empty, full and partial blocks all occur.

@@ -5,7 +5,7 @@
 
 namespace support {
 
-Scenario random_scenario(unsigned seed);
+Scenario random_scenario(unsigned seed, const std::function<void(Spec&)>& adjust = {});
 
 // How many seeds a sweep should try: `full`, scaled by FOVEA_SWEEP_PERCENT in the environment.
 unsigned sweep_size(unsigned full);

@@ -315,13 +315,36 @@ void attend(const Engine& engine, const Scaled& q, const fovea::KVCacheView<Scal
   EXPECT_STREQ(fovea::detail::execute(state_of(plan), serial).message(), "ok");
 }
 
-std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expected>& expected,
-                     bool bf16_dots) {
-  const Spec& spec = scenario.spec;
+std::vector<Values> results(const Scenario& scenario, int64_t sequence) {
+  std::vector<Values> rows;
+  scenario.for_each_row([&](const Place& row) {
+    if (sequence >= 0 && row.batch != sequence) return;
+    rows.push_back(scenario.output(row));
+    rows.back().push_back(scenario.output_lse(row));
+  });
+  return rows;
+}
+
+double wave(const Place& place, int64_t feature) {
+  return std::sin(static_cast<double>(place.token * 37 + place.head * 11 + feature * feature));
+}
+
+void fill_with_waves(Scenario& scenario) {
+  scenario.set_q(wave);
+  scenario.set_k(wave);
+  scenario.set_v(wave);
+}
+
+double weight_rounding(const Spec& spec, const Engine& engine) {
   const bool all_bf16 =
       spec.q.dtype == DType::bf16 && spec.k.dtype == DType::bf16 && spec.v.dtype == DType::bf16;
-  const double lse_bound = spec.precision == fovea::Precision::fast ? 2e-2 : 1e-5;
-  const double bound = std::max(lse_bound, bf16_dots && all_bf16 ? 5e-3 : 0);
+  return all_bf16 && engine.has_bf16_dots() ? 5e-3 : 0;
+}
+
+std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expected>& expected,
+                     double rounded_weights) {
+  const double lse_bound = scenario.spec.precision == fovea::Precision::fast ? 2e-2 : 1e-5;
+  const double bound = std::max(lse_bound, rounded_weights);
   std::ostringstream report;
   reference::Error error;
   auto next = expected.begin();

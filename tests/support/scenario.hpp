@@ -115,8 +115,18 @@ class Scenario {
 void attend(const Engine& engine, const Scaled& q, const fovea::KVCacheView<Scaled, Scaled>& cache,
             const AnyView& out, const fovea::Options& options);
 
+// Each row's output and log-sum-exp. They compare by value, so 0 equals -0, and NaN nothing.
+std::vector<Values> results(const Scenario& scenario, int64_t sequence = -1);
+
+// Values that depend on neither the seed nor the sequence.
+double wave(const Place& place, int64_t feature);
+void fill_with_waves(Scenario& scenario);
+
+// The contract's bound on the error of a call that rounds its weights, or else 0.
+double weight_rounding(const Spec& spec, const Engine& engine);
+
 // Empty if the scenario's output and log-sum-exp are right, else what is wrong.
 std::string mismatch(const Scenario& scenario, const std::vector<Scenario::Expected>& expected,
-                     bool bf16_dots = false);
+                     double rounded_weights = 0);
 
 }  // namespace support

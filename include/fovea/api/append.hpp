@@ -67,8 +67,7 @@ template <class Target, class Source>
 Status append(const Target& target, const Source& source, const Destination& where,
               const Addressing& addressing = {}) {
   const detail::Write write =
-      detail::make_write("the source", source,
-                         {"the target", "the target's scales", "the target's zero points"}, target);
+      detail::make_write("the source", source, detail::target_names, target);
   Status status;
   if (detail::check_operand(status, write.names, write.to, detail::cache_types,
                             detail::copies_bare_codes(write.from, write.to)) &&

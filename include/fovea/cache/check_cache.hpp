@@ -9,6 +9,8 @@ inline namespace FOVEA_ABI {
 
 inline constexpr OperandNames key_names{"cache.k", "cache.k.scales", "cache.k.zero_points"};
 inline constexpr OperandNames value_names{"cache.v", "cache.v.scales", "cache.v.zero_points"};
+inline constexpr OperandNames target_names{"the target", "the target's scales",
+                                           "the target's zero points"};
 
 inline bool check_ring(Status& status, const AddressingRule& ring, Index capacity) {
   if (ring.window < 1) {

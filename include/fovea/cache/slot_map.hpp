@@ -13,11 +13,11 @@ inline namespace FOVEA_ABI {
 struct Range {
   Index begin, end;
 
-  FOVEA_INLINE Index size() const { return end - begin; }
-  FOVEA_INLINE bool empty() const { return end <= begin; }
+  FOVEA_SHARED Index size() const { return end - begin; }
+  FOVEA_SHARED bool empty() const { return end <= begin; }
 };
 
-FOVEA_INLINE Range intersect(const Range& a, const Range& b) {
+FOVEA_SHARED Range intersect(const Range& a, const Range& b) {
   return {max(a.begin, b.begin), min(a.end, b.end)};
 }
 
@@ -43,6 +43,11 @@ inline Index sequence_count(const AddressingRule& rule, const Axes& cache) {
   if (rule.mode == AddressingMode::page_table) return rule.entries.size() / rule.table_width;
   if (rule.mode == AddressingMode::page_lists) return rule.offsets.size() - 1;
   return cache.batch;
+}
+
+// The slot of a position in a ring, or in a linear cache that has room for it.
+FOVEA_SHARED Index ring_slot(Index position, Index capacity, Index pinned) {
+  return position < capacity ? position : pinned + (position - pinned) % (capacity - pinned);
 }
 
 struct SlotMap {
@@ -71,8 +76,8 @@ struct SlotMap {
     if (is_paged(*rule)) {
       page = rule->entries[pages().begin + key / capacity];
       slot = key % capacity;
-    } else if (key >= capacity) {
-      slot = rule->pinned + (key - rule->pinned) % (capacity - rule->pinned);
+    } else {
+      slot = ring_slot(key, capacity, rule->pinned);
     }
     return {key, min(end - key, capacity - slot), page, slot};
   }

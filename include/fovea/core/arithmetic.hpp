@@ -18,16 +18,16 @@ inline constexpr float infinity = __builtin_inff();
 
 inline namespace FOVEA_ABI {
 
-FOVEA_INLINE constexpr Index min(Index a, Index b) { return b < a ? b : a; }
-FOVEA_INLINE constexpr Index max(Index a, Index b) { return a < b ? b : a; }
-FOVEA_INLINE constexpr Index clamp(Index x, Index low, Index high) {
+FOVEA_SHARED constexpr Index min(Index a, Index b) { return b < a ? b : a; }
+FOVEA_SHARED constexpr Index max(Index a, Index b) { return a < b ? b : a; }
+FOVEA_SHARED constexpr Index clamp(Index x, Index low, Index high) {
   return min(max(x, low), high);
 }
-FOVEA_INLINE constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
-FOVEA_INLINE constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
+FOVEA_SHARED constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
+FOVEA_SHARED constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
 // Rounds toward minus infinity, for negative `a` too.
-FOVEA_INLINE constexpr Index round_down(Index a, Index b) {
+FOVEA_SHARED constexpr Index round_down(Index a, Index b) {
   const Index rest = a % b;
   return a - (rest < 0 ? rest + b : rest);
 }

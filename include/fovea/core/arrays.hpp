@@ -27,12 +27,12 @@ class Indices {
   template <class Container, class = typename Container::value_type>
   Indices(const Container&& temporary) = delete;
 
-  FOVEA_INLINE bool given() const { return width_ != 0; }
+  FOVEA_SHARED bool given() const { return width_ != 0; }
   FOVEA_INLINE const void* data() const { return data_; }
   FOVEA_INLINE std::int64_t size() const { return size_; }
   FOVEA_INLINE std::int64_t size_bytes() const { return size_ * width_; }
 
-  FOVEA_INLINE std::int64_t operator[](std::int64_t i) const {
+  FOVEA_SHARED std::int64_t operator[](std::int64_t i) const {
     // may_alias: `long` and `long long` are distinct types of one width.
     using Narrow __attribute__((may_alias)) = std::int32_t;
     using Wide __attribute__((may_alias)) = std::int64_t;
@@ -60,11 +60,11 @@ class Floats {
   template <class Container, class = typename Container::value_type>
   Floats(const Container&& temporary) = delete;
 
-  FOVEA_INLINE bool given() const { return given_; }
+  FOVEA_SHARED bool given() const { return given_; }
   FOVEA_INLINE const float* data() const { return data_; }
   FOVEA_INLINE std::int64_t size() const { return size_; }
   FOVEA_INLINE std::int64_t size_bytes() const { return size_ * 4; }
-  FOVEA_INLINE float operator[](std::int64_t i) const { return data_[i]; }
+  FOVEA_SHARED float operator[](std::int64_t i) const { return data_[i]; }
 
  private:
   const float* data_ = nullptr;

@@ -18,6 +18,13 @@
 #define FOVEA_INLINE_LAMBDA __attribute__((always_inline))
 #define FOVEA_NOINLINE __attribute__((noinline))
 
+// Inline, and for the CUDA kernels too.
+#if defined(__CUDACC__)
+#define FOVEA_SHARED __host__ __device__ FOVEA_INLINE
+#else
+#define FOVEA_SHARED FOVEA_INLINE
+#endif
+
 // Accumulator arrays stay in registers only if every loop over them is unrolled in full.
 #if defined(__clang__)
 #define FOVEA_UNROLL _Pragma("unroll")

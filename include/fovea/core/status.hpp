@@ -25,6 +25,7 @@ enum class StatusCode : int {
   workspace_too_small,
   unsupported,  // valid, but not for the kernel that was asked for
   out_of_memory,
+  launch_failed,  // of a CUDA kernel
 };
 
 namespace detail {

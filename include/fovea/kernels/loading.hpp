@@ -123,7 +123,7 @@ FOVEA_NOINLINE void load_key_major(const Operand& x, ReadLines read, const SlotM
     panel_to_rows<Isa>(spare + key, stored.feature_step, count - key, dim, &tile.at(key, 0),
                        tile.key_step);
   }
-  for (Index key = 0; key < count && dim % Isa::lanes != 0; ++key)
+  for (Index key = 0; key < count && dim % max(Isa::lanes, max_columns) != 0; ++key)
     fill_zero(&tile.at(key, dim), padded(dim) - dim);
 }
 

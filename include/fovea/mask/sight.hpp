@@ -12,7 +12,7 @@ struct Sight {
   Index pinned;
   Range window;
 
-  FOVEA_INLINE bool sees(Index position) const {
+  FOVEA_SHARED bool sees(Index position) const {
     return position >= 0 &&
            (position < pinned || (position >= window.begin && position < window.end));
   }
@@ -23,12 +23,18 @@ struct Sight {
 };
 
 // No bound moves back as `position` grows, so the first and last query of a tile decide it all.
-FOVEA_INLINE Sight sight_of(const MaskRule& mask, Index position, Index kv_len) {
+FOVEA_SHARED Sight sight_of(const MaskRule& mask, Index position, Index kv_len) {
   constexpr Index far = 4 * max_position;
   Index begin = position - min(mask.window, far) + 1;
   if (mask.chunk != Mask::unbounded) begin = max(begin, round_down(position, min(mask.chunk, far)));
   const Index end = min(max(position + min(mask.ahead, far) + 1, mask.prefix), kv_len);
   return {min(mask.pinned, end), {clamp(begin, 0, end), end}};
+}
+
+// What a ring holds of `length` tokens: all of them, until it has wrapped.
+FOVEA_SHARED Sight stored_sight(Index length, Index capacity, Index pinned) {
+  if (length <= capacity) return {0, {0, length}};
+  return {pinned, {length - capacity + pinned, length}};
 }
 
 struct SharedSight {

@@ -62,6 +62,20 @@ inline void complete_plan(PlanState& plan, const Backend& backend, const Options
   job.worker_bytes = backend.worker_bytes(job.problem.shape, job.two_phases);
 }
 
+inline bool check_workspace(Status& status, const Problem& p, const Workspace& workspace,
+                            std::size_t needed) {
+  if (workspace.size < needed) {
+    return refuse(status, StatusCode::workspace_too_small,
+                  "the workspace has %lld bytes; expected %lld", workspace.size, needed);
+  }
+  if (workspace.data == nullptr) {
+    return refuse(status, StatusCode::null_pointer, "the workspace is null; expected %lld bytes",
+                  needed);
+  }
+  return check_overlaps(status, p,
+                        footprint("the workspace", workspace.data, static_cast<Index>(needed)));
+}
+
 inline Status check_run(const PlanState& plan, int worker, const Workspace& workspace) {
   Status status = plan.status;
   if (!status.ok()) return status;
@@ -71,14 +85,8 @@ inline Status check_run(const PlanState& plan, int worker, const Workspace& work
   } else if (worker < 0 || worker >= plan.job.workers) {
     refuse(status, StatusCode::bad_option, "worker is %lld; expected 0 to %lld", worker,
            plan.job.workers - 1);
-  } else if (workspace.size < needed) {
-    refuse(status, StatusCode::workspace_too_small, "the workspace has %lld bytes; expected %lld",
-           workspace.size, needed);
-  } else if (workspace.data == nullptr) {
-    refuse(status, StatusCode::null_pointer, "the workspace is null; expected %lld bytes", needed);
   } else {
-    check_overlaps(status, plan.job.problem,
-                   footprint("the workspace", workspace.data, static_cast<Index>(needed)));
+    check_workspace(status, plan.job.problem, workspace, needed);
   }
   return status;
 }
@@ -183,15 +191,19 @@ namespace detail {
 inline namespace FOVEA_ABI {
 
 template <class Q, class K, class V>
-Plan make_plan(const Backend& backend, const Q& q, const KVCacheView<K, V>& cache,
-               const AnyView& out, const Options& options, int workers, Phases phases) {
-  Plan plan;
-  Problem& p = state_of(plan).job.problem;
+void lower_tensors(Problem& p, const Q& q, const KVCacheView<K, V>& cache, const AnyView& out) {
   p.q = lower_operand(q);
   p.k = lower_operand(cache.k);
   p.v = lower_operand(cache.v);
   p.addressing = rule_of(cache.addressing);
   p.out = lower(out);
+}
+
+template <class Q, class K, class V>
+Plan make_plan(const Backend& backend, const Q& q, const KVCacheView<K, V>& cache,
+               const AnyView& out, const Options& options, int workers, Phases phases) {
+  Plan plan;
+  lower_tensors(state_of(plan).job.problem, q, cache, out);
   complete_plan(state_of(plan), backend, options, workers, phases);
   return plan;
 }

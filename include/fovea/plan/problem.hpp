@@ -87,9 +87,8 @@ inline Sight visible_keys(const Problem& p, const Sequence& s, const Range& toke
 
 // The keys that the cache holds.
 inline Sight stored_keys(const Problem& p, const Sequence& s) {
-  const bool wrapped = p.addressing.mode == AddressingMode::ring && s.kv_len > s.slots.capacity;
-  const Index pinned = wrapped ? p.addressing.pinned : 0;
-  return {pinned, {wrapped ? s.kv_len - s.slots.capacity + pinned : 0, s.key_count}};
+  if (p.addressing.mode != AddressingMode::ring) return {0, {0, s.key_count}};
+  return stored_sight(s.kv_len, s.slots.capacity, p.addressing.pinned);
 }
 
 inline Sight visited_keys(const Problem& p, const Sequence& s, const Range& tokens) {

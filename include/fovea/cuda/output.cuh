@@ -1,0 +1,110 @@
+// Softmax states to output: merging the parts of a row, adding its sink, and writing it.
+#pragma once
+
+#include "fovea/cuda/elements.cuh"
+
+namespace fovea::detail::gpu {
+
+inline constexpr float log2_e = 1.44269504F;
+
+// What to subtract from the scores. In a row that has seen nothing, -inf - -inf would be NaN.
+FOVEA_DEVICE float shift_of(float maximum) { return maximum == -infinity ? 0 : maximum; }
+
+struct RowPlace {
+  Index batch, head, token;
+};
+
+// Eight features of one row's state, with the maximum in the call's units.
+struct StatePiece {
+  static constexpr int size = 8;
+
+  float max, sum, values[size];
+};
+
+// Folds `count` states in order. part(i) gives each.
+template <class Part>
+FOVEA_DEVICE StatePiece merge_parts(const Call& call, int count, const Part& part) {
+  StatePiece total = part(0);
+  for (int i = 1; i < count; ++i) {
+    const StatePiece next = part(i);
+    const float top = fmaxf(total.max, next.max);
+    const float a = power_of_two((total.max - shift_of(top)) * (call.unit * log2_e));
+    const float b = power_of_two((next.max - shift_of(top)) * (call.unit * log2_e));
+    total.max = top;
+    total.sum = fmaf(total.sum, a, next.sum * b);
+    FOVEA_DEVICE_UNROLL
+    for (int j = 0; j < StatePiece::size; ++j)
+      total.values[j] = fmaf(total.values[j], a, next.values[j] * b);
+  }
+  return total;
+}
+
+FOVEA_DEVICE void write_piece(const Problem& p, float unit, const RowPlace& row, int feature,
+                              StatePiece x) {
+  float top = x.max * unit;
+  float kept = 1;
+  float sum = x.sum;
+  if (p.sinks.given()) {
+    const float sink = p.sinks[row.head];
+    const float shift = shift_of(fmaxf(top, sink));
+    kept = expf(top - shift);
+    sum = fmaf(sum, kept, expf(sink - shift));
+    top = shift;
+  }
+  if (p.lse.given && feature == 0)
+    write_float(p.lse, offset_of(p.lse, row.batch, row.head, row.token),
+                sum == 0 ? -infinity : top + logf(sum));
+  // By selection: an empty row may have picked up a NaN from a value that another row sees.
+  const float factor = kept / sum;
+  FOVEA_DEVICE_UNROLL
+  for (float& value : x.values) value = x.sum == 0 ? 0 : value * factor;
+
+  const Tensor& out = p.out;
+  const Index first = offset_of(out, row.batch, row.head, row.token) + feature * out.stride.feature;
+  const Index left = out.extent.feature - feature;
+  char* const to = out.data + 2 * first;
+  if (out.dtype != DType::f32 && out.stride.feature == 1 && left >= StatePiece::size &&
+      reinterpret_cast<std::uintptr_t>(to) % 16 == 0) {
+    Chunk chunk;
+    FOVEA_DEVICE_UNROLL
+    for (int j = 0; j < 4; ++j)
+      chunk.words[j] = narrow_to(out.dtype, x.values[2 * j], x.values[2 * j + 1]);
+    *reinterpret_cast<Chunk*>(to) = chunk;
+    return;
+  }
+  FOVEA_DEVICE_UNROLL
+  for (int j = 0; j < StatePiece::size; ++j) {
+    if (j < left) write_float(out, first + j * out.stride.feature, x.values[j]);
+  }
+}
+
+FOVEA_SHARED Index pieces_per_row(const Problem& p) {
+  return ceil_div(p.shape.value_dim, StatePiece::size);
+}
+
+// A split's piece in the workspace.
+FOVEA_DEVICE StatePiece& partial_of(const Call& call, const RowPlace& row, int split, int feature) {
+  const Axes& q = call.p.q.values.extent;
+  const Index index = ((row.batch * q.head + row.head) * q.token + row.token) * call.splits + split;
+  return static_cast<StatePiece*>(
+      call.partials)[index * pieces_per_row(call.p) + feature / StatePiece::size];
+}
+
+// Each thread merges the splits of one piece.
+struct MergeSplits {
+  static constexpr int resident_blocks = 4;
+
+  FOVEA_DEVICE static void run(const Call& call) {
+    const Axes& q = call.p.q.values.extent;
+    const Index index = block_index() * block_threads + thread_index();
+    const Index rows = index / pieces_per_row(call.p);
+    const int feature = static_cast<int>(index % pieces_per_row(call.p)) * StatePiece::size;
+    const RowPlace row{rows / q.token / q.head, rows / q.token % q.head, rows % q.token};
+    if (row.batch >= q.batch) return;
+    write_piece(call.p, call.unit, row, feature, merge_parts(call, call.splits, [&](int split) {
+                  return partial_of(call, row, split, feature);
+                }));
+  }
+};
+
+}  // namespace fovea::detail::gpu

@@ -1,0 +1,154 @@
+// Which keys a block of queries sees: from lengths read on the device, the structured mask, and a
+// dense mask or its block map.
+#pragma once
+
+#include "fovea/cuda/elements.cuh"
+
+namespace fovea::detail::gpu {
+
+FOVEA_DEVICE Index slot_of(const Problem& p, Index key) {
+  return ring_slot(key, p.k.values.extent.token, p.addressing.pinned);
+}
+
+class Lengths {
+ public:
+  FOVEA_DEVICE Lengths(const Call& call, Index batch) : p_(call.p) {
+    kv_len = clamp(p_.kv_lens.given() ? p_.kv_lens[batch] : p_.kv_len, 0, call.length_limit);
+    q_pos_ = p_.has_q_pos ? p_.q_pos : kv_len - p_.q.values.extent.token;
+    if (p_.q_positions.given()) q_pos_ = clamp(p_.q_positions[batch], -max_position, max_position);
+  }
+
+  // A ring shows only the keys that it still holds.
+  FOVEA_DEVICE Sight sight(Index token) const {
+    Sight seen = sight_of(p_.mask, q_pos_ + token, kv_len);
+    const Index pinned = p_.addressing.pinned;
+    if (seen.window.end > pinned && stored().window.begin > max(seen.window.begin, pinned))
+      seen.window.begin = stored().window.begin;
+    return seen;
+  }
+
+  FOVEA_DEVICE Sight stored() const {
+    return stored_sight(kv_len, p_.k.values.extent.token, p_.addressing.pinned);
+  }
+
+  Index kv_len;
+
+ private:
+  const Problem& p_;
+  Index q_pos_;
+};
+
+// The queries of one block of threads.
+struct Queries {
+  Index batch;
+  Range heads, tokens;
+};
+
+FOVEA_DEVICE unsigned content_of_entry(const Tensor& mask, Index offset) {
+  const float bias = read_bias(mask, offset);
+  return (bias != -infinity ? shows : 0) | (bias != 0 ? alters : 0);
+}
+
+FOVEA_DEVICE unsigned any_in_warp(unsigned bits) {
+  FOVEA_DEVICE_UNROLL
+  for (int distance = 1; distance < 32; distance *= 2) bits |= exchange(bits, distance);
+  return bits;
+}
+
+// Keeps to the one row that a broadcast axis has.
+FOVEA_DEVICE Queries in_mask(const Axes& extent, const Queries& q) {
+  return {extent.batch == 1 ? 0 : q.batch, extent.head == 1 ? Range{0, 1} : q.heads,
+          extent.token == 1 ? Range{0, 1} : q.tokens};
+}
+
+FOVEA_DEVICE unsigned scan_column(const Tensor& mask, const Queries& queries, Index column) {
+  const Queries q = in_mask(mask.extent, queries);
+  unsigned content = 0;
+  for (Index head = q.heads.begin; head < q.heads.end; ++head) {
+    for (Index token = q.tokens.begin; token < q.tokens.end; ++token)
+      content |= content_of_entry(
+          mask, offset_of(mask, q.batch, head, token) + column * mask.stride.feature);
+  }
+  return content;
+}
+
+// The pre-pass: each warp fills one byte of the block map.
+struct MapMask {
+  static constexpr int resident_blocks = 4;
+
+  static constexpr int per_block = block_threads / 32;
+
+  FOVEA_DEVICE static void run(const Call& call) {
+    const Tensor& mask = call.p.dense.values;
+    const Axes& n = call.map_extent;
+    const Index index = block_index() * per_block + thread_index() / 32;
+    const Index column = index % n.feature * map_columns + thread_index() % 32;
+    const Index token = index / n.feature % n.token * map_tokens;
+    const Index plane = index / n.feature / n.token;
+    const Queries q{plane / n.head,
+                    {plane % n.head, plane % n.head + 1},
+                    {token, min(token + map_tokens, mask.extent.token)}};
+    const bool inside = q.batch < n.batch && column < mask.extent.feature;
+    const unsigned content = any_in_warp(inside ? scan_column(mask, q, column) : 0);
+    if (inside && thread_index() % 32 == 0) call.map[index] = static_cast<std::uint8_t>(content);
+  }
+};
+
+FOVEA_DEVICE unsigned look_up(const Call& call, const Queries& queries, const Range& keys) {
+  const Axes& n = call.map_extent;
+  const Queries q = in_mask(call.p.dense.values.extent, queries);
+  unsigned content = 0;
+  for (Index key = keys.begin; key < keys.end;) {
+    const Index column = slot_of(call.p, key);
+    for (Index head = q.heads.begin; head < q.heads.end; ++head) {
+      for (Index row = q.tokens.begin / map_tokens; row * map_tokens < q.tokens.end; ++row)
+        content |= call.map[((q.batch * n.head + head) * n.token + row) * n.feature +
+                            column / map_columns];
+    }
+    key += min(map_columns - column % map_columns, call.p.k.values.extent.token - column);
+  }
+  return content;
+}
+
+// Writes the content bits of `count` tiles of keys from `first`, each of which the structured mask
+// may show. Without a map, this is the block's own pre-pass over its rows of the dense mask.
+template <int Keys>
+FOVEA_DEVICE void classify_tiles(const Call& call, const Queries& q, Index first, int count,
+                                 std::uint8_t* contents) {
+  const Problem& p = call.p;
+  const Lengths lengths(call, q.batch);
+  const Sight earliest = lengths.sight(q.tokens.begin);
+  const Index shared_begin = lengths.sight(q.tokens.end - 1).window.begin;
+  const bool scans = p.dense.values.given && call.map == nullptr;
+  const int team = scans ? 32 : 1;
+  const int member = thread_index() % team;
+  for (int tile = thread_index() / team; tile < count; tile += block_threads / team) {
+    const Index begin = first + Index{tile} * Keys;
+    const Range keys{begin, min(begin + Keys, lengths.kv_len)};
+    unsigned content = p.dense.values.given ? 0 : shows;
+    if (call.map != nullptr) content = look_up(call, q, keys);
+    if (scans) {
+      for (Index key = begin + member; key < keys.end; key += team)
+        content |= scan_column(p.dense.values, q, slot_of(p, key));
+      content = any_in_warp(content);
+    }
+    const bool seen_by_all = begin + Keys <= earliest.pinned ||
+                             (begin >= shared_begin && begin + Keys <= earliest.window.end);
+    if (!seen_by_all) content |= alters;
+    if (p.visit_hidden) content |= shows;
+    if (member == 0) contents[tile] = static_cast<std::uint8_t>(content);
+  }
+}
+
+// The keys of one split of a sequence. They depend on its own length alone, and start at multiples
+// of every tile size. The outer two reach to the ends.
+FOVEA_DEVICE Range split_of(const Call& call, const Lengths& lengths, int split) {
+  if (call.splits == 1) return {0, lengths.kv_len};
+  const Index first = round_down(lengths.sight(0).window.begin, 64);
+  const Index length = lengths.sight(call.p.q.values.extent.token - 1).window.end - first;
+  const Index keys = max(round_up(ceil_div(length, most_key_splits), 64), least_split_keys);
+  return {split == 0 ? 0 : first + split * keys,
+          split + 1 == call.splits ? lengths.kv_len : first + (split + 1) * keys};
+}
+
+}  // namespace fovea::detail::gpu

@@ -1,0 +1,164 @@
+// Appending, lengths on the device, graphs, and what the CUDA back end refuses.
+#include "cuda/mirror.hpp"
+#include "support/known_answers.hpp"
+
+namespace device {
+namespace {
+
+using namespace support;  // NOLINT(google-build-using-namespace)
+using fovea::Addressing;
+using fovea::Destination;
+using fovea::StatusCode;
+
+Buffer labelled(const Format& format, const Extents& extents, double base) {
+  Buffer buffer(format, extents);
+  buffer.set_all([&](const Place& at, int64_t d) {
+    return base + static_cast<double>(at.batch * 64 + at.head * 32 + at.token * 4 + d);
+  });
+  return buffer;
+}
+
+// Returns the source token in each slot of each sequence, or -1.
+std::vector<int> append_three(const std::function<Destination(Mirror&)>& where,
+                              const Addressing& addressing = {}) {
+  const Buffer k = labelled({DType::f16, Layout::BSHD}, {2, 2, 4, 4}, -200);
+  const Buffer v = labelled({DType::bf16, Layout::BHDS, Spacing::padded}, {2, 2, 4, 3}, -200);
+  const Buffer new_k = labelled({DType::f32, Layout::BHSD, Spacing::gaps}, {2, 2, 3, 4}, 0);
+  const Buffer new_v = labelled({DType::f16, Layout::BSHD}, {2, 2, 3, 3}, 0);
+  Mirror mirror;
+  EXPECT_STREQ(append({mirror(k.view()), mirror(v.view()), addressing}, mirror(new_k.view()),
+                      mirror(new_v.view()), where(mirror), nullptr)
+                   .message(),
+               "ok");
+  mirror.download();
+  std::vector<int> tokens;
+  for_each_place(k.extents(), [&](const Place& at) {
+    const double first = k.get(at)[0];
+    const int token = first < 0 ? -1 : static_cast<int>(first) % 32 / 4;
+    if (at.head == 0) tokens.push_back(token);
+    EXPECT_EQ(v.get(at), (Values{first, first + 1, first + 2}));
+    if (token < 0) return;
+    EXPECT_EQ(k.get(at), new_k.get({at.batch, at.head, token}));
+  });
+  return tokens;
+}
+
+TEST(CudaAppend, ToPositionsAndSlots) {
+  using Tokens = std::vector<int>;
+  EXPECT_EQ(append_three([](Mirror&) { return 1; }), (Tokens{-1, 0, 1, 2, -1, 0, 1, 2}));
+  EXPECT_EQ(append_three([](Mirror&) { return 6; }, Addressing::ring(2)),
+            (Tokens{2, -1, 0, 1, 2, -1, 0, 1}));
+  // Indices on the device cannot be refused, so what they put outside the cache is dropped.
+  std::vector<int64_t> starts{2, -1};
+  const auto positions = [&](Mirror& mirror) {
+    return Destination::positions(mirror(fovea::Indices(starts)));
+  };
+  EXPECT_EQ(append_three(positions), (Tokens{-1, -1, 0, 1, -1, -1, -1, -1}));
+  starts = {INT64_MAX, 3};
+  EXPECT_EQ(append_three(positions, Addressing::ring(1, 1)), (Tokens{-1, -1, -1, -1, -1, 1, 2, 0}));
+  std::vector<int32_t> slots{3, -1, 0, 4, 2, -7};
+  EXPECT_EQ(append_three(
+                [&](Mirror& mirror) { return Destination::slots(mirror(fovea::Indices(slots))); }),
+            (Tokens{2, -1, -1, 0, -1, -1, 1, -1}));
+}
+
+TEST(CudaAppend, RefusesARingThatAPositionOnTheDeviceCouldOverrun) {
+  const Buffer chunk = labelled({}, {1, 1, 8, 4}, 0);
+  const std::vector<int32_t> start{8};
+  for (const int64_t slots : {10, 11}) {
+    const Buffer ring = labelled({}, {1, 1, slots, 4}, -200);
+    Mirror mirror;
+    const fovea::Status status =
+        append({mirror(ring.view()), {}, Addressing::ring(4)}, mirror(chunk.view()), {},
+               Destination::positions(mirror(fovea::Indices(start))), nullptr);
+    mirror.download();
+    EXPECT_EQ(status.code(), slots == 11 ? StatusCode::ok : StatusCode::ring_too_small);
+    EXPECT_EQ(ring.get({0, 0, 0})[0], slots == 11 ? 12 : -200);
+  }
+}
+
+TEST(CudaGraphs, OneCaptureServesEveryLength) {
+  Spec spec = half_spec(1, 600, causal());
+  spec.spare_slots = 0;
+  Scenario s(spec);
+  s.set_q(constant(0));
+  s.set_v(constant(0));
+  const Buffer fresh = labelled({}, {1, 1, 1, 64}, 600);
+  std::vector<int32_t> position{0};
+  std::vector<int32_t> length{0};
+  Mirror mirror;
+  Arguments a = mirror(s);
+  a.options.kv_len.reset();
+  a.options.kv_lens = mirror(fovea::Indices(length));
+  const Destination where = Destination::positions(mirror(fovea::Indices(position)));
+  const AnyView source = mirror(fresh.view());
+  const fovea::Workspace workspace = mirror.workspace(workspace_size(a));
+  const auto step = capture([&](void* stream) {
+    EXPECT_STREQ(append(a.cache, source, source, where, stream).message(), "ok");
+    EXPECT_STREQ(attention(a, workspace, stream).message(), "ok");
+  });
+  // The cache is zeros again at each step. The last two lengths are clamped.
+  for (const auto& [at, given, mean] :
+       {std::tuple{0, 1, 600}, {99, 100, 6}, {599, 600, 1}, {599, INT32_MAX, 1}, {0, -5, 0}}) {
+    s.set_v(constant(0));
+    position[0] = at;
+    length[0] = given;
+    mirror.upload();
+    step();
+    mirror.download();
+    EXPECT_NEAR(s.output({0, 0, 0})[0], mean, 1e-3) << given;
+  }
+}
+
+void expect_refused(const Spec& spec, StatusCode code, const std::string& words,
+                    const std::function<void(Arguments&)>& change = {}, std::size_t workspace = 0) {
+  Scenario scenario(spec);
+  const auto before = scenario.out.bytes();
+  Mirror mirror;
+  Arguments arguments = mirror(scenario);
+  if (change) change(arguments);
+  const fovea::Status status = attention(
+      arguments, workspace > 0 ? mirror.workspace(workspace) : fovea::Workspace{}, nullptr);
+  EXPECT_EQ(status.code(), code);
+  EXPECT_NE(std::string(status.message()).find(words), std::string::npos) << status.message();
+  mirror.download();
+  EXPECT_EQ(scenario.out.bytes(), before);
+}
+
+TEST(CudaErrors, WhatItLacksIsRefusedByName) {
+  const auto lacks = [](const char* words, const std::function<void(Spec&)>& change) {
+    Spec spec = half_spec(2, 9);
+    change(spec);
+    expect_refused(spec, StatusCode::unsupported, words);
+  };
+  lacks("types f32, f16 and f16", [](Spec& s) { s.q.dtype = DType::f32; });
+  lacks("types f16, f16 and bf16", [](Spec& s) { s.v.dtype = DType::bf16; });
+  lacks("head dim is 513", [](Spec& s) { s.value_dim = 513; });
+  lacks("paged", [](Spec& s) { s.cache = CacheKind::page_table; });
+  lacks("slot_positions", [](Spec& s) { s.cache = CacheKind::slot_positions; });
+  lacks("q_offsets", [](Spec& s) { s.ragged = true; });
+  lacks("alibi_slopes", [](Spec& s) { s.alibi_slopes = {1}; });
+  lacks("mask_multipliers", [](Spec& s) { s.mask_multipliers = {1}; });
+  lacks("block_map", [](Spec& s) { s.dense = DenseSpec{{}, false, false, true, true}; });
+}
+
+TEST(CudaErrors, WhatTheHostKnowsIsChecked) {
+  const Spec spec = half_spec(1, 900);
+  expect_refused(spec, StatusCode::bad_length, "kv_len is 904",
+                 [](Arguments& a) { a.options.kv_len = 904; });
+  expect_refused(spec, StatusCode::bad_length, "kv_len is -1", [](Arguments& a) {
+    a.options.kv_len = -1;
+    a.options.q_positions = {static_cast<const int32_t*>(a.q.data()), 1};
+  });
+  expect_refused(spec, StatusCode::workspace_too_small, "has 64 bytes", {}, 64);
+  Scenario nothing(half_spec(0, 5));
+  run(nothing);
+
+  const Scenario s(half_spec(4, 5));
+  Mirror mirror;
+  const Arguments a = mirror(s);
+  EXPECT_EQ(append(a.cache, a.q, a.q, 5, nullptr).code(), StatusCode::bad_position);
+}
+
+}  // namespace
+}  // namespace device
