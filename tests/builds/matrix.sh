@@ -35,7 +35,7 @@ new() {
 strict=(-std=c++17 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -march=native -Iinclude -isystem /usr/include/eigen3)
 
 headers() {
-  (cd include && find fovea -name '*.hpp') |
+  (cd include && find fovea -name '*.hpp' -not -name 'ggml*') |
     xargs -P "$(jobs_count)" -I{} bash -c 'echo "#include <$0>" | c++ "$@" -fsyntax-only -x c++ -' {} "${strict[@]}"
   cc -std=c99 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c include/fovea/fovea.h
 }

@@ -44,7 +44,7 @@ need_library_packages() {
 
 need_test_packages() {
   need_library_packages
-  need libgtest-dev:googletest
+  need libgtest-dev:googletest libboost-context-dev:boost
 }
 
 configure() { cmake --log-level=WARNING "$@" | { grep -v '^\(Preset CMake\|  [A-Z_a-z]*\(:[A-Z]*\)\?="\|$\|-- \)' || true; }; }
@@ -60,4 +60,23 @@ python_environment() {
   fi
   say "installing with pip into $directory: $*"
   "$directory/bin/pip" install --quiet "$@"
+}
+
+# follow PAGE TITLE: runs the sh block under a heading of a page of the docs, in this shell.
+follow() {
+  local steps
+  steps=$(awk -v title="## $2" '$0 == title { under = 1 } under && /^```$/ && inside { exit }
+                                inside { print } under && /^```sh$/ { inside = 1 }' "$1")
+  [[ -n $steps ]] || die "$1 has no steps under '$2'"
+  say "$1: $2"
+  eval "$steps"
+}
+
+# Puts the Python module on PYTHONPATH, for build/venv-NAME. It shares the kernels of `./dev test`.
+build_python_module() {
+  need_test_packages
+  configure --preset test -DFOVEA_BUILD_PYTHON=ON -DPython_EXECUTABLE="$PWD/build/venv-$1/bin/python"
+  cmake --build --preset test --target _core
+  configure --preset test -DFOVEA_BUILD_PYTHON=OFF
+  export PYTHONPATH=$PWD/build/test/integrations/python
 }

@@ -1,0 +1,1 @@
+"""Times other libraries' attention beside Fovea's. `./dev peers` installs them and runs this."""

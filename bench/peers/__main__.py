@@ -1,0 +1,101 @@
+"""Times each engine's attention in turn, round after round, and reports the best of each."""
+
+import argparse
+import platform
+import random
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import cpuinfo
+import numpy as np
+
+from .case import TYPE_BYTES, Case, all_cases, expected_output, make_inputs
+from .process import EngineError, EngineProcess
+from .report import OURS, Result, Run, write_report
+
+# Each name's module in engines/, and its environment, build/venv-NAME.
+ENGINES = {
+    OURS: ("fovea", "peers"),
+    "PyTorch": ("pytorch", "peers"),
+    "ONNX Runtime": ("onnxruntime", "peers"),
+    "OpenVINO": ("openvino", "peers"),
+    "ExecuTorch": ("executorch", "executorch"),
+    "zentorch": ("zentorch", "zentorch"),
+    "ggml": ("ggml", "llama"),
+}
+
+
+def measure(case: Case, engines: dict[str, EngineProcess], run: Run) -> dict[str, Result]:
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        x = make_inputs(case)
+        np.savez(f"{folder}/case.npz", q=x.q, k=x.k, v=x.v, expected=expected_output(case, x))
+        for name, engine in engines.items():
+            try:
+                paths, failures = engine.ask("prepare", case, folder)
+            except EngineError as error:
+                paths, failures = {}, [str(error)]
+            results += [
+                (name, Result(path, seconds, error)) for path, (error, seconds) in paths.items()
+            ]
+            run.failures += [f"{name}, {case.name} {case.dtype}: {line}" for line in failures]
+    for turn in range(run.rounds):
+        random.shuffle(results)
+        fastest = min((r.seconds for name, r in results if name != OURS), default=0.0)
+        for name, result in list(results):
+            # Slow paths that cannot be the fastest peer would take most of the run.
+            enough = max(2 * fastest, 0.1) if turn > 0 else max(4 * fastest, 1.0)
+            if name != OURS and result.seconds > enough:
+                continue
+            try:
+                seconds = engines[name].ask("time", result.path)
+            except EngineError as error:
+                run.failures.append(f"{name}, {case.name} {case.dtype}: {error}")
+                results.remove((name, result))
+                continue
+            result.seconds = seconds if turn == 0 else min(result.seconds, seconds)
+    return dict(sorted(results, key=lambda entry: -entry[1].seconds))
+
+
+def main() -> None:
+    cases = all_cases()
+    rows = list(dict.fromkeys(case.name for case in cases))
+    parser = argparse.ArgumentParser("./dev peers", description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    parser.add_argument("--types", nargs="+", choices=list(TYPE_BYTES), default=list(TYPE_BYTES))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--out", type=Path, help="docs/peers for a full run, else build/peers")
+    flags = parser.parse_args()
+    if min(flags.threads, flags.rounds) < 1:
+        parser.error("--threads and --rounds must be 1 or more")
+    chosen = [case for case in cases if case.name in flags.rows and case.dtype in flags.types]
+
+    cpu = cpuinfo.get_cpu_info()
+    name = f"{cpu.get('brand_raw', platform.machine())} (family {cpu.get('family')}"
+    run = Run(f"{name}, model {cpu.get('model')})", flags.threads, flags.rounds)
+    with ExitStack() as cleanup:
+        started = {}
+        for name, (module, environment) in ENGINES.items():
+            try:
+                engine = EngineProcess(module, f"build/venv-{environment}/bin/python", run.threads)
+                cleanup.callback(engine.close)
+                run.versions[name], types = engine.ask("start")
+                started[name] = (engine, types)
+            except EngineError as error:
+                run.failures.append(f"{name}: {error}")
+        for case in chosen:
+            print(case.name, case.dtype, file=sys.stderr, flush=True)
+            able = {
+                name: engine for name, (engine, types) in started.items() if case.dtype in types
+            }
+            results = run.results[f"{case.name} {case.dtype}"] = measure(case, able, run)
+            if OURS not in results:
+                sys.exit("\n".join(run.failures))
+    write_report(run, flags.out or Path("docs/peers" if chosen == cases else "build/peers"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""Fovea, through its Python module. Exact precision, except on q8_0, as for its peers."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import fovea
+import numpy as np
+
+from ..case import Array, Case, Inputs, encode
+from . import Path, token_major
+
+VERSION = fovea.isa_name()
+TYPES = ("f32", "f16", "bf16", "q8_0")
+
+
+def _view(x: Array, layout: str, dtype: str) -> fovea.View:
+    return fovea.View(x, layout, dtype if dtype in ("bf16", "q8_0") else None)
+
+
+def paths(case: Case, x: Inputs, threads: int) -> Iterator[Path]:
+    q_type = "bf16" if case.dtype == "bf16" else "f32"
+    q = _view(encode(token_major(x.q), q_type), "BSHD", q_type)
+    out = np.empty(q.array.shape, "f4")
+    stored = [encode(t, case.dtype) for t in (x.k, x.v)]
+    window = fovea.Mask.sliding_window(case.window or case.kv_len)
+    precision = "fast" if case.dtype == "q8_0" else "exact"
+    attend = partial(
+        fovea.attention,
+        kv_len=case.kv_len,
+        mask=window if case.causal else None,
+        threads=threads,
+        precision=precision,
+    )
+    caches = [[_view(t.copy(), "BHSD", case.dtype) for t in stored] for _ in range(case.copies)]
+    calls = [partial(attend, q, k, v, fovea.View(out, "BSHD")) for k, v in caches]
+    yield Path(f"head-major, {precision}", calls, lambda _: out[0])

@@ -1,0 +1,54 @@
+"""An engine's worker process. It is stopped between requests, so its idle threads cannot spin."""
+
+import os
+import signal
+import subprocess
+from multiprocessing import Pipe
+from typing import Any
+
+
+class EngineError(Exception):
+    pass
+
+
+PATIENCE_SECONDS = 40
+
+
+class EngineProcess:
+    def __init__(self, module: str, python: str, threads: int) -> None:
+        self.settings = (module, python, threads)
+        self._launch()
+
+    def _launch(self) -> None:
+        module, python, threads = self.settings
+        self.connection, theirs = Pipe()
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+        environment |= {"OMP_NUM_THREADS": str(threads), "OPENVINO_TELEMETRY_OPTOUT": "1"}
+        command = [python, "-m", "peers.worker", module, str(threads), str(theirs.fileno())]
+        try:
+            self.process = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()])
+        except OSError as error:
+            raise EngineError(f"not installed: {error.strerror}") from error
+        finally:
+            theirs.close()
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        self.process.send_signal(signal.SIGCONT)
+        try:
+            self.connection.send((method, *arguments))
+            if method != "start" and not self.connection.poll(PATIENCE_SECONDS):
+                self.close()
+                self._launch()
+                self.ask("start")
+                raise EngineError(f"stopped after {PATIENCE_SECONDS} s")
+            result, failures = self.connection.recv()
+        except (EOFError, OSError) as lost:
+            raise EngineError(f"its process ended with status {self.process.wait()}") from lost
+        self.process.send_signal(signal.SIGSTOP)
+        if failures:
+            raise EngineError(*failures)
+        return result
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()

@@ -1,0 +1,161 @@
+// The arguments of ggml's attention, as a plan. Shapes are in ggml's order, innermost first.
+#pragma once
+
+#include "fovea/fovea.hpp"
+#include "fovea/interop/ggml_views.hpp"
+
+namespace fovea {
+namespace ggml {
+
+// As those of ggml_flash_attn_ext.
+struct Arguments {
+  ggml_tensor* q = nullptr;     // [Dk, Sq, Hq, B]
+  ggml_tensor* k = nullptr;     // [Dk, keys, Hkv, B]
+  ggml_tensor* v = nullptr;     // [Dv, keys, Hkv, B], or if transposed [keys, Dv, Hkv, B]
+  ggml_tensor* mask = nullptr;  // optional: [keys, Sq or more, Hq or 1, B or 1], f16 or f32
+  float scale = 1, max_bias = 0, softcap = 0;
+  ggml_tensor* sinks = nullptr;  // optional: f32 [Hq]
+  bool v_transposed = false;
+  // Optional, as in ggml_flash_attn_ext_rows: int32 [keys, B], the row of k and v for each key.
+  ggml_tensor* kv_rows = nullptr;
+  Precision precision = Precision::exact;
+};
+
+}  // namespace ggml
+
+namespace detail {
+inline namespace FOVEA_ABI {
+
+struct GgmlTensors {
+  ggml_tensor** all[6];
+};
+
+// In the order of the sources of GGML_OP_FLASH_ATTN_EXT.
+inline GgmlTensors tensors_of(ggml::Arguments& a) {
+  return {{&a.q, &a.k, &a.v, &a.mask, &a.sinks, &a.kv_rows}};
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace detail
+
+namespace ggml {
+inline namespace FOVEA_ABI {
+
+// A plan, and the arrays that it points to.
+class Call {
+ public:
+  // `out` is packed f32 [Dv, Hq, Sq, B]. If it is null, this only checks the call and sizes its
+  // workspace, so the tensors need no memory yet. `map` is optional, built from mask_of(arguments).
+  Call(Arguments arguments, void* out, int workers, Phases phases, const BlockMap* map = nullptr)
+      : slopes_(arguments.max_bias > 0 && arguments.q != nullptr ? 4 * count(arguments.q->ne[2])
+                                                                 : 1),
+        pages_(arguments.kv_rows != nullptr ? 4 * count(ggml_nelements(arguments.kv_rows)) : 1) {
+    if (!check(state_of(plan_).status, arguments)) return;
+    const bool trial = out == nullptr;
+    const detail::GgmlTensors tensors = detail::tensors_of(arguments);
+    ggml_tensor placed[6];
+    for (int i = 0; i < 6 && trial; ++i) {
+      if (*tensors.all[i] == nullptr) continue;
+      placed[i] = **tensors.all[i];
+      placed[i].data = nowhere(1);
+      *tensors.all[i] = placed + i;
+    }
+    const Arguments& a = arguments;
+    output_ = {a.q->ne[3], a.q->ne[1], a.q->ne[2], a.v->ne[a.v_transposed ? 1 : 0]};
+    Options options;
+    options.kv_len = a.kv_rows != nullptr ? a.kv_rows->ne[0] : a.k->ne[1];
+    options.scale = a.scale;
+    options.softcap = a.softcap;
+    options.precision = a.precision;
+    options.dense_mask = mask_of(a);
+    options.block_map = map;
+    if (a.max_bias > 0 && a.mask != nullptr) options.mask_multipliers = slopes(a);
+    if (a.sinks != nullptr) options.sinks = {static_cast<float*>(a.sinks->data), a.sinks->ne[0]};
+    plan_ =
+        make_plan(view_of(a.q, Layout::BHSD), cache_of(a, trial),
+                  view<BSHD>(static_cast<float*>(trial ? nowhere(UINTPTR_MAX / 4) : out), output_),
+                  options, workers, phases);
+  }
+
+  // Its status is the call's.
+  const Plan& plan() const { return plan_; }
+  const Dims& output_extents() const { return output_; }  // BSHD
+
+  // Without the rows that pad it.
+  static AnyView mask_of(const Arguments& a) {
+    const AnyView mask = view_of(a.mask, Layout::BHSD);
+    if (!mask.given()) return mask;
+    const Dims& n = mask.extents();
+    return view(mask.data(), mask.dtype(), mask.layout(),
+                {n[0], n[1], detail::min(n[2], a.q->ne[1]), n[3]}, mask.strides());
+  }
+
+ private:
+  static std::size_t count(std::int64_t n) { return static_cast<std::size_t>(n) + 1; }
+
+  // An address that the checks accept, and that is never read.
+  static void* nowhere(std::uintptr_t place) {
+    return reinterpret_cast<void*>((place + 63) / 64 * 64);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  bool check(Status& status, const Arguments& a) const {
+    const auto packed = [](const ggml_tensor* t, ggml_type type) {
+      return t == nullptr || (t->type == type && ggml_is_contiguous(t));
+    };
+    if (a.q == nullptr || a.k == nullptr || a.v == nullptr)
+      return detail::refuse(status, StatusCode::null_pointer,
+                            "q, k or v is null; expected tensors");
+    if (!packed(a.sinks, GGML_TYPE_F32) || !packed(a.kv_rows, GGML_TYPE_I32)) {
+      return detail::refuse(status, StatusCode::bad_type,
+                            "sinks or kv_rows has another form; expected contiguous f32 and i32");
+    }
+    if (a.kv_rows != nullptr && (a.v_transposed || a.mask == nullptr)) {
+      return detail::refuse(status, StatusCode::unsupported,
+                            "kv_rows is given; expected a mask, and V not transposed");
+    }
+    return (slopes_.data != nullptr && pages_.data != nullptr) ||
+           detail::refuse(status, StatusCode::out_of_memory, "could not allocate %lld bytes",
+                          slopes_.size + pages_.size);
+  }
+
+  // ggml's: a geometric series over the largest power of two of heads, then its half steps.
+  Floats slopes(const Arguments& a) const {
+    auto* const slopes = static_cast<float*>(slopes_.data);
+    const std::int64_t heads = a.q->ne[2];
+    std::int64_t whole = 1;
+    while (2 * whole <= heads) whole *= 2;
+    for (std::int64_t h = 0; h < heads; ++h) {
+      const std::int64_t halves = h < whole ? 2 * (h + 1) : 2 * (h - whole) + 1;
+      slopes[h] =
+          __builtin_exp2f(-a.max_bias * static_cast<float>(halves) / static_cast<float>(2 * whole));
+    }
+    return {slopes, heads};
+  }
+
+  KVCacheView<AnyView, AnyView> cache_of(const Arguments& a, bool trial) const {
+    const AnyView k = view_of(a.k, Layout::BHSD);
+    const AnyView v = view_of(a.v, a.v_transposed ? Layout::BHDS : Layout::BHSD);
+    if (a.kv_rows == nullptr) return {k, v};
+    // Each row is a page of one token. The mask hides padding, which is negative, so any page
+    // serves.
+    auto* const pages = static_cast<std::int32_t*>(pages_.data);
+    const auto* const rows = static_cast<const std::int32_t*>(a.kv_rows->data);
+    const std::int64_t size = ggml_nelements(a.kv_rows);
+    for (std::int64_t i = 0; i < size; ++i) pages[i] = trial || rows[i] < 0 ? 0 : rows[i];
+    const auto paged = [](const AnyView& x) {
+      const Dims& n = x.extents();
+      const Dims& step = x.strides();
+      return view(x.data(), x.dtype(), Layout::BHSD, {n[2], n[1], 1, n[3]},
+                  {step[2], step[1], step[2], step[3]});
+    };
+    return {paged(k), paged(v), Addressing::paged({pages, size}, a.kv_rows->ne[0])};
+  }
+
+  detail::OwnedWorkspace slopes_, pages_;
+  Dims output_;
+  Plan plan_;
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace ggml
+}  // namespace fovea

@@ -1,0 +1,49 @@
+"""SmolLM2 in a stock llama.cpp, with and without the back end."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+BACK_END = os.environ["FOVEA_GGML_BACK_END"]
+COMMAND = [sys.executable, Path(__file__).parents[1] / "measure.py", os.environ["FOVEA_GGUF"]]
+
+
+@functools.cache
+def measure(precision, *flags):
+    """`precision` is None for llama.cpp's own attention."""
+    ours = ["--back-end", BACK_END] if precision else []
+    environment = {**os.environ, "FOVEA_PRECISION": precision or "exact"}
+    figures = json.loads(subprocess.check_output([*COMMAND, *flags, *ours], env=environment))
+    print(f"\n{precision or 'stock'} {' '.join(flags)}: {figures}", end=" ")
+    assert figures["served"] == (figures["calls"] if precision else 0)
+    return figures
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0"])
+def test_perplexity_is_that_of_stock(cache):
+    ours, stock = (measure(side, "perplexity", "--cache", cache) for side in ("exact", None))
+    for figure in ("perplexity", "decode_perplexity"):
+        assert ours[figure] == pytest.approx(stock[figure], rel=0.002)
+
+
+@pytest.mark.parametrize("cache", ["f16", "q8_0", "q4_0"])
+def test_fast_precision_keeps_the_perplexity(cache):
+    fast, exact = (measure(side, "perplexity", "--cache", cache) for side in ("fast", "exact"))
+    assert fast["perplexity"] != exact["perplexity"]
+    assert fast["perplexity"] == pytest.approx(exact["perplexity"], rel=0.005)
+    # In q4_0, any change flips codes in later layers, which so few tokens cannot average out.
+    if cache != "q4_0":
+        assert fast["decode_perplexity"] == pytest.approx(exact["decode_perplexity"], rel=0.005)
+
+
+def test_an_unknown_precision_is_refused():
+    environment = {**os.environ, "FOVEA_PRECISION": "quick"}
+    command = [*COMMAND, "speed", "--back-end", BACK_END]
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode != 0
+    assert "FOVEA_PRECISION is 'quick'; expected exact or fast" in result.stderr
