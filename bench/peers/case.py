@@ -55,8 +55,12 @@ class Case:
 
 def all_cases() -> list[Case]:
     with open(Path(__file__).parents[1] / "workloads.csv") as table:
-        rows = list(csv.reader(table))[1:]
-    return [Case(row[0], *map(int, row[1:-1]), dtype=t) for row in rows for t in TYPE_BYTES]  # type: ignore[misc]
+        rows = list(csv.DictReader(table))
+    return [
+        Case(row["name"], dtype=dtype, **{key: int(x) for key, x in row.items() if x.isdigit()})
+        for row in rows
+        for dtype in TYPE_BYTES
+    ]
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class Inputs:
 def encode(x: Array, dtype: str) -> Array:
     """The stored form: uint16 for bf16, which is truncated, and bytes for q8_0."""
     if dtype == "bf16":
-        return (np.ascontiguousarray(x).view("u4") >> 16).astype("u2")
+        return np.array(np.ascontiguousarray(x).view("u4") >> 16, "u2")
     if dtype != "q8_0":
         return np.array(x, dtype={"f32": "f4", "f16": "f2"}[dtype], order="C")
     values = x.reshape(*x.shape[:-1], -1, 32)
@@ -84,7 +88,7 @@ def encode(x: Array, dtype: str) -> Array:
 def _rounded(x: Array, dtype: str) -> Array:
     stored = encode(x, dtype)
     if dtype == "bf16":
-        return (stored.astype("u4") << 16).view("f4")
+        return np.array(stored.astype("u4") << 16).view("f4")
     if dtype == "q8_0":
         blocks = stored.view(Q8_0)
         return np.reshape(blocks["qs"] * blocks["d"].astype("f4")[..., None], x.shape)

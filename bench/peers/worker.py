@@ -55,7 +55,7 @@ class Worker:
         self.paths = {}
         with np.load(f"{folder}/case.npz") as saved:
             inputs, expected = Inputs(saved["q"], saved["k"], saved["v"]), saved["expected"]
-        first_calls, failures = {}, []
+        first_calls, failures = {}, list[str]()
         with _noting(failures, "setting up"):
             for path in self.engine.paths(case, inputs, self.threads):
                 with _noting(failures, path.name):

@@ -35,7 +35,7 @@ def custom_sdpa(
 
 def custom_quantized_sdpa(*given: Any) -> Tensor:
     # PyTorch leaves out trailing arguments that have their default values.
-    arguments = (*given, *(None,) * (17 - len(given)))
+    arguments: tuple[Any, ...] = (*given, *(None,) * (17 - len(given)))
     start_pos, mask, _, is_causal, scale = arguments[3:8]
     q, k, v = (
         codes if scales is None else (codes.float() - (0 if zeros is None else zeros)) * scales
