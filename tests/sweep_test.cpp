@@ -127,6 +127,30 @@ TEST(Sweep, ManyHeadsWalkedTogether) {
   }
 }
 
+TEST(Sweep, HeadsStreamedSideBySideGiveTheSameBitsAsAlone) {
+  for (const auto& [kv_heads, group] : {std::pair{4, 1}, {13, 1}, {6, 2}}) {
+    for (const Format& v : {Format{}, Format{DType::i8}, Format{DType::bf16, Layout::BHDS}}) {
+      Spec spec;
+      spec.kv_heads = kv_heads;
+      spec.q_heads = kv_heads * group;
+      spec.value_dim = 48;
+      spec.sequences = {{1, 700}};
+      spec.cache = CacheKind::ring;
+      spec.mask = sliding(601);
+      spec.k.dtype = DType::f16;
+      spec.v = v;
+      Scenario scenario(spec);
+      expect_right_everywhere(scenario, 1);
+      for (const Engine& engine : engines()) {
+        scenario.run(engine, {1});
+        const auto together = results(scenario);
+        scenario.run(engine, {64});  // too many workers for a task to keep several heads
+        EXPECT_TRUE(results(scenario) == together) << engine.name();
+      }
+    }
+  }
+}
+
 TEST(Sweep, PrefillOfManyRowBlocks) {
   Spec spec;
   spec.q_heads = 4;

@@ -31,7 +31,9 @@ class DecodeKernel {
     const Index most_heads = min(p.shape.kv_heads, task_rows / rows);
     const bool together =
         walks_heads_together(p, p.k.values) || walks_heads_together(p, p.v.values);
-    Index heads = together ? most_heads : 1;
+    const bool streams = streams_heads(p, p.k.values, rows, most_heads) ||
+                         streams_heads(p, p.v.values, rows, most_heads);
+    Index heads = together ? most_heads : min(most_heads, streams ? streamed_heads : 1);
     // Short rows are split finely enough for a few workers even if one task has all the heads, but
     // a feature-major tensor keeps long pieces.
     const Index length = visible_keys(p, s, {0, s.q_len}).window.size();
@@ -78,6 +80,17 @@ class DecodeKernel {
   static bool walks_heads_together(const Problem& p, const Tensor& t) {
     const bool small_pages = is_paged(p.addressing) && t.extent.token <= key_block;
     return Source::rows_in_place(t) && (small_pages || is_token_major(t));
+  }
+
+  // Whether HeadStreams reads the tensor. Pages would cut its streams short.
+  static bool streams_heads(const Problem& p, const Tensor& t, Index rows, Index heads) {
+    return rows <= most_streamed_rows && heads >= streamed_heads && !is_block(t.dtype) &&
+           !is_paged(p.addressing) && Source::rows_in_place(t) &&
+           t.stride.token == t.extent.feature;
+  }
+
+  bool streams_heads(const Tensor& t) const {
+    return streams_heads(p_, t, task_.rows.size(), task_.groups.size());
   }
 
   struct Buffers {
@@ -170,16 +183,17 @@ class DecodeKernel {
     for (Index row = 0; row < rows && is_feature_major(p_.k.values); ++row) {
       fill_zero(at_.scores + row * decode_score_pitch, at_.tile.keys());
     }
-    run_pass(formats_.score, p_.k.values, at_.queries);
+    run_pass(streams_heads(p_.k.values) ? formats_.score_heads : formats_.score, p_.k.values,
+             at_.queries);
     for_each_row([&](const Row& row) { weigh(row); });
     fill_zero(at_.sums, rows * state_.pitch);
-    run_pass(formats_.mix, p_.v.values, at_.sums);
+    run_pass(streams_heads(p_.v.values) ? formats_.mix_heads : formats_.mix, p_.v.values, at_.sums);
     for_each_row([&](const Row& row) { accumulate(row); });
   }
 
   // Heads that one call of a pass walks together.
   Index heads_together(const Tensor& t) const {
-    return walks_heads_together(p_, t) ? task_.groups.size() : 1;
+    return walks_heads_together(p_, t) || streams_heads(t) ? task_.groups.size() : 1;
   }
 
   void run_pass(DecodePass pass, const Tensor& t, float* features) {
@@ -195,6 +209,7 @@ class DecodeKernel {
   }
 
   void queue(const Tensor& t, Index kv_head, const Run& run) {
+    if (streams_heads(t)) return;
     queue_run(queue_, t, {kv_head, kv_head + heads_together(t)}, run);
   }
 

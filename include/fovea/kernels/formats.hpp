@@ -4,6 +4,7 @@
 #include "fovea/plan/problem.hpp"
 #include "fovea/simd/convert.hpp"
 #include "fovea/simd/decode_dots.hpp"
+#include "fovea/simd/decode_heads.hpp"
 #include "fovea/simd/decode_passes.hpp"
 #include "fovea/simd/flash_dots.hpp"
 
@@ -16,6 +17,7 @@ struct Formats {
   ScoreDots score_dots;  // Flash's products are f32 where these are null
   MixDots mix_dots;
   DecodePass score, mix;
+  DecodePass score_heads, mix_heads;  // null for block types
 };
 
 template <class Isa, class K, class V>
@@ -63,6 +65,7 @@ Formats with_decode_passes(const Problem& p, Formats formats) {
   const bool fast = p.precision == Precision::fast;
   formats.score = with_format<K>(p.k.values.dtype, [&](auto* tag) -> DecodePass {
     using T = std::remove_pointer_t<decltype(tag)>;
+    if constexpr (!is_block(dtype_of<T>())) formats.score_heads = HeadStreams<Isa, T>::score;
     if constexpr (Isa::has_i16_dots && is_block(dtype_of<T>())) {
       if (fast) return BlockScores<Isa, T>::score;
     }
@@ -70,6 +73,7 @@ Formats with_decode_passes(const Problem& p, Formats formats) {
   });
   formats.mix = with_format<V>(p.v.values.dtype, [&](auto* tag) -> DecodePass {
     using T = std::remove_pointer_t<decltype(tag)>;
+    if constexpr (!is_block(dtype_of<T>())) formats.mix_heads = HeadStreams<Isa, T>::mix;
     if constexpr (Isa::has_i8_dots && is_block(dtype_of<T>())) {
       if (fast) return BlockMixer<Isa, T>::mix;
     }
