@@ -137,7 +137,7 @@ TEST(Sweep, HeadsStreamedSideBySideGiveTheSameBitsAsAlone) {
       spec.sequences = {{1, 700}};
       spec.cache = CacheKind::ring;
       spec.mask = sliding(601);
-      spec.k.dtype = DType::f16;
+      spec.k = {DType::f16, kv_heads == 13 ? Layout::BSHD : Layout::BHSD};
       spec.v = v;
       Scenario scenario(spec);
       expect_right_everywhere(scenario, 1);

@@ -47,7 +47,7 @@ fi
 need llvm-19
 python3 tests/builds/model_neon.py
 
-configure --preset arm-test -DFOVEA_TEST_SLICE="$(if_quick "$@" ON OFF)" -DFOVEA_DISPATCH_UP_TO="$(if_quick "$@" baseline "")"
+configure --preset arm-test -DFOVEA_TEST_SLICE="$(if_quick "$@" ON OFF)" -DFOVEA_DISPATCH_UP_TO=
 cmake --build --preset arm-test
 tests=$(ctest --preset arm-test -N)
 [[ $tests == *SleefsVectorCodeIsWhatRuns* ]] || die "the arm64 SLEEF was not found"
@@ -56,5 +56,5 @@ for cpu in cortex-a53 max; do
   QEMU_CPU=$cpu qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm-test/tests/fovea_tests --gtest_filter='Isa.Dispatch*' --gtest_brief=1 |
     grep -E 'runs here|compiled only'
   QEMU_CPU=$cpu FOVEA_SWEEP_PERCENT=$(if_quick "$@" 2 10) ctest --preset arm-test -j "$(jobs_count)" \
-    -R "$(if_quick "$@" 'RandomCalls|Isa|TypedApi|Blocks|Halves' .)" | { grep -vE 'Start +[0-9]+:| Passed |^$' || true; }
+    -R "$(if_quick "$@" 'RandomCalls|Isa|TypedApi|Blocks|Halves|Bf16Throughout|ZerosAndNegative' .)" | { grep -vE 'Start +[0-9]+:| Passed |^$' || true; }
 done

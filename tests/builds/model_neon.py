@@ -57,7 +57,7 @@ def main():
         name = re.sub(
             r"fovea::(detail::\w+::)?|void |Neon, |\(.*", "", run("c++filt", symbol)
         ).strip()
-        if not re.search(r"FlashTile.*::(score|mix)$|_(rows|strips)<4>", name):
+        if not re.search(r"FlashTile.*::(score|mix)$|_(rows|strips)<4\b", name):
             continue
         loop = main_loop(body)
         code = re.sub(r"\.L\d+", "0", "\n".join(loop))
@@ -68,10 +68,10 @@ def main():
         share = fma_count(loop) / FMA_PIPES / cycles
         spills = sum(bool(re.search(r"\[(sp|x29)|^\tst", line)) for line in loop)
         bad = spills > 0 or (share < 0.85 and "f16" not in name)
-        print(f"  {name:42} {share:4.0%} of FMA peak, {spills} spills{'  FAILED' if bad else ''}")
+        print(f"  {name:52} {share:4.0%} of FMA peak, {spills} spills{'  FAILED' if bad else ''}")
         failed += bad
         modelled += 1
-    sys.exit(1 if failed or modelled != 10 else 0)
+    sys.exit(1 if failed or modelled != 14 else 0)
 
 
 main()

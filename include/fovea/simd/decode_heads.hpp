@@ -20,7 +20,9 @@ class HeadStreams {
   }
 
   static void mix(const DecodeSource& v, const DecodeOperands& x, Prefetcher& /*ahead*/) {
-    (x.rows == 1 ? mix_heads<1> : mix_heads<2>)(v, x);
+    for (Index first = 0; first < x.heads; first += streamed_heads)
+      (x.rows == 1 ? mix_heads<1> : mix_heads<2>)(v, x, first,
+                                                  min(first + streamed_heads, x.heads));
   }
 
  private:
@@ -34,8 +36,8 @@ class HeadStreams {
   template <int Rows>
   FOVEA_NOINLINE static void score_heads(const DecodeSource k, const DecodeOperands x) {
     constexpr int keys = Isa::decode_sums / Rows / streamed_heads;
-    for (Index key = 0; key < x.keys; key += keys) {
-      for (Index first = 0; first < x.heads; first += streamed_heads) {
+    for (Index first = 0; first < x.heads; first += streamed_heads) {
+      for (Index key = 0; key < x.keys; key += keys) {
         // Past the last head, repeat it.
         const auto head = [&](int h) FOVEA_INLINE_LAMBDA { return min(first + h, x.heads - 1); };
         auto sums = Vectors<Isa, Isa::decode_sums>::filled(0);  // [head][row][key]
@@ -60,10 +62,11 @@ class HeadStreams {
   }
 
   template <int Rows>
-  FOVEA_NOINLINE static void mix_heads(const DecodeSource v, const DecodeOperands x) {
+  FOVEA_NOINLINE static void mix_heads(const DecodeSource v, const DecodeOperands x, Index first,
+                                       Index end) {
     constexpr int keys = 2;
     for (Index key = 0; key < x.keys; key += keys) {
-      for (Index head = 0; head < x.heads; ++head) {
+      for (Index head = first; head < end; ++head) {
         Vectors<Isa, Rows * keys> weights;
         const T* values[keys];
         FOVEA_UNROLL

@@ -56,8 +56,8 @@ class DecodePasses {
       if constexpr (is_plain) {
         for (; x.count > 0; --x.count, x.ahead = nullptr) {
           (Scores ? score_strips<rows> : mix_strips<rows>)(source, x, PrefetchStream(x.ahead));
-          x.scores += rows * decode_score_pitch;
-          x.features += rows * x.feature_pitch;
+          x.scores += decltype(rows)::value * decode_score_pitch;
+          x.features += decltype(rows)::value * x.feature_pitch;
         }
       }
     };
