@@ -36,7 +36,7 @@ check_executorch() {
   need_library_packages
   python_environment executorch pytest
   follow docs/executorch.md "Install and build"
-  PYTHONPATH=$PYTHONPATH:integrations/executorch \
+  PYTHONPATH=$PYTHONPATH:integrations/executorch/examples \
     build/venv-executorch/bin/python -m pytest -q -s --disable-warnings -p no:logging integrations/executorch/tests
   follow docs/executorch.md "Time the layouts"
 }

@@ -12,7 +12,10 @@ from . import eager
 # After the registry, to which it adds the kernels that an int8 cache quantizes with.
 import executorch.kernels.quantized  # noqa: F401  # isort: skip
 
-_kernels = ctypes.CDLL(str(next(Path(__file__).parent.glob("libfovea_executorch.*"))))
+_built = list(Path(__file__).parent.glob("libfovea_executorch.*"))
+if not _built:
+    raise ImportError(f"{Path(__file__).parent} has no kernels: import the build tree's package")
+_kernels = ctypes.CDLL(str(_built[0]))
 _kernels.fovea_executorch_calls_served.restype = ctypes.c_int64
 _library = torch.library.Library("fovea", "DEF")
 

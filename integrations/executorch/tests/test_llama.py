@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from example import export, random_llama, use_stock_operators
 from executorch.examples.models.llama.source_transformation import custom_kv_cache
+from export_llama import export, random_llama, use_stock_operators
 from fovea_executorch import TRANSPOSED, calls_served, use_fovea
 
 WINDOW = 12
