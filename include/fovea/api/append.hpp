@@ -8,18 +8,14 @@ namespace fovea {
 namespace detail {
 inline namespace FOVEA_ABI {
 
-struct Write {
-  const char* what;
-  Operand from;
-  OperandNames names;
-  Operand to;
+struct Write : NamedWrite {
   WriteTokens run;
 };
 
 template <class Source, class Target>
 Write make_write(const char* what, const Source& from, const OperandNames& names,
                  const Target& to) {
-  return {what, lower_operand(from), names, lower_operand(to),
+  return {{what, lower_operand(from), names, lower_operand(to)},
           Implementation::token_writer<FormatOf<Source>, FormatOf<Target>>()};
 }
 
@@ -31,12 +27,7 @@ inline void check_and_write(Status& status, const Write* writes, Index count,
     if (!check_source(status, w->what, w->from, w->names, w->to, tokens)) return;
   }
   if (!Placement(addressing, destination, writes[0].to.values.extent, tokens).check(status)) return;
-  for (const Write* w = writes; w != writes + count; ++w) {
-    for (const Write* other = writes; other != writes + count; ++other) {
-      if (!check_target_apart(status, w->names, w->to, other->from, addressing, destination))
-        return;
-    }
-  }
+  if (!check_targets_apart(status, writes, count, addressing, destination)) return;
   for (const Write* w = writes; w != writes + count; ++w)
     w->run(w->from, w->to, addressing, destination);
 }

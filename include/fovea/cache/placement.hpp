@@ -156,5 +156,26 @@ inline bool check_target_apart(Status& status, const OperandNames& names, const 
          check_apart(status, footprint(names.zero_points, target.zero_points), inputs);
 }
 
+// One tensor of an append, with the names that its errors use.
+struct NamedWrite {
+  const char* what;
+  Operand from;
+  OperandNames names;
+  Operand to;
+};
+
+// No write lands on anything that any of them reads. `Write` is or extends NamedWrite.
+template <class Write>
+bool check_targets_apart(Status& status, const Write* writes, Index count,
+                         const AddressingRule& addressing, const DestinationRule& destination) {
+  for (const Write* w = writes; w != writes + count; ++w) {
+    for (const Write* other = writes; other != writes + count; ++other) {
+      if (!check_target_apart(status, w->names, w->to, other->from, addressing, destination))
+        return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace FOVEA_ABI
 }  // namespace fovea::detail

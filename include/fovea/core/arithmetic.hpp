@@ -43,6 +43,9 @@ FOVEA_INLINE To bit_cast(const From& from) {
 FOVEA_INLINE bool is_finite(float x) { return __builtin_isfinite(x) != 0; }
 FOVEA_INLINE bool is_nan(float x) { return __builtin_isnan(x) != 0; }
 
+// What to subtract from the scores. In a row that has seen nothing, -inf - -inf would be NaN.
+FOVEA_SHARED float shift_for(float maximum) { return maximum == -infinity ? 0 : maximum; }
+
 FOVEA_INLINE void copy_bytes(void* to, const void* from, Index bytes) {
   std::memcpy(to, from, static_cast<std::size_t>(bytes));
 }

@@ -60,13 +60,6 @@ struct WriteElements {
 
 inline namespace FOVEA_ABI {
 
-struct NamedWrite {
-  const char* what;
-  Operand from;
-  OperandNames names;
-  Operand to;
-};
-
 // Indices on the device are checked only for their number. So a ring must have room for the tokens
 // at any position.
 inline bool check_destination(Status& status, const Appending& a) {
@@ -107,12 +100,8 @@ inline void check_and_launch(Status& status, const NamedWrite* writes, int count
     a.to[i] = writes[i].to.values;
     elements = max(elements, WriteElements::elements(a.from[i]));
   }
-  for (int i = 0; i < count * count; ++i) {
-    const NamedWrite& w = writes[i / count];
-    if (!check_target_apart(status, w.names, w.to, writes[i % count].from, addressing, destination))
-      return;
-  }
-  if (check_destination(status, a))
+  if (check_targets_apart(status, writes, count, addressing, destination) &&
+      check_destination(status, a))
     try_launch<WriteElements>(status, ceil_div(elements, block_threads), 0, stream, a);
 }
 

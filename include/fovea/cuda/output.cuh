@@ -7,9 +7,6 @@ namespace fovea::detail::gpu {
 
 inline constexpr float log2_e = 1.44269504F;
 
-// What to subtract from the scores. In a row that has seen nothing, -inf - -inf would be NaN.
-FOVEA_DEVICE float shift_of(float maximum) { return maximum == -infinity ? 0 : maximum; }
-
 struct RowPlace {
   Index batch, head, token;
 };
@@ -28,8 +25,8 @@ FOVEA_DEVICE StatePiece merge_parts(const Call& call, int count, const Part& par
   for (int i = 1; i < count; ++i) {
     const StatePiece next = part(i);
     const float top = fmaxf(total.max, next.max);
-    const float a = power_of_two((total.max - shift_of(top)) * (call.unit * log2_e));
-    const float b = power_of_two((next.max - shift_of(top)) * (call.unit * log2_e));
+    const float a = power_of_two((total.max - shift_for(top)) * (call.unit * log2_e));
+    const float b = power_of_two((next.max - shift_for(top)) * (call.unit * log2_e));
     total.max = top;
     total.sum = fmaf(total.sum, a, next.sum * b);
     FOVEA_DEVICE_UNROLL
@@ -46,7 +43,7 @@ FOVEA_DEVICE void write_piece(const Problem& p, float unit, const RowPlace& row,
   float sum = x.sum;
   if (p.sinks.given()) {
     const float sink = p.sinks[row.head];
-    const float shift = shift_of(fmaxf(top, sink));
+    const float shift = shift_for(fmaxf(top, sink));
     kept = expf(top - shift);
     sum = fmaf(sum, kept, expf(sink - shift));
     top = shift;

@@ -82,7 +82,7 @@ class Warp {
       for (int i = 0; i < own_keys; ++i) top = fmaxf(top, score(r, i));
       top = fmaxf(top, exchange(top, 1));
       top = fmaxf(top, exchange(top, 2));
-      const float shift = shift_of(top);
+      const float shift = shift_for(top);
       const float rescale = power_of_two((max_[r] - shift) * to_power_of_two);
       max_[r] = top;
       float sum = 0;

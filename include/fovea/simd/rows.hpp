@@ -69,9 +69,6 @@ FOVEA_INLINE float row_max(const float* x, Index count, float start) {
   return max_of_lanes<Isa>(best[0]);
 }
 
-// What to subtract from the scores. In a row that has seen nothing, -inf - -inf would be NaN.
-FOVEA_INLINE float shift_for(float maximum) { return maximum == -infinity ? 0 : maximum; }
-
 // Sums longer than this are added in pieces, to keep their precision.
 inline constexpr Index max_serial_sum = 2048;
 
