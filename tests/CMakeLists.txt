@@ -4,7 +4,7 @@ include(CheckCXXSymbolExists)
 
 # The sweeps reach the kernels through the units of fovea::dispatch, so each ISA is compiled once,
 # with its own flags, for every format.
-set(test_files formats_test.cpp isa_test.cpp non_finite_test.cpp plan_test.cpp precision_test.cpp
+set(test_files absurd_sizes_test.cpp formats_test.cpp isa_test.cpp non_finite_test.cpp plan_test.cpp precision_test.cpp
                same_bits_test.cpp sweep_test.cpp)
 if(NOT FOVEA_TEST_SLICE)
   list(APPEND test_files append_test.cpp c_api_test.cpp eigen_views_test.cpp errors_test.cpp layouts_test.cpp
@@ -56,13 +56,21 @@ if(NOT FOVEA_TEST_SLICE AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(cuda)
 endif()
 
+function(add_compile_test name source)
+  add_test(NAME ${name}
+           COMMAND ${CMAKE_CXX_COMPILER} -fsyntax-only ${ARGN}
+                   "-I$<JOIN:$<FILTER:$<TARGET_PROPERTY:fovea::fovea,INTERFACE_INCLUDE_DIRECTORIES>,EXCLUDE,^/usr/include$>,;-I>"
+                   ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+           COMMAND_EXPAND_LISTS)
+endfunction()
+
+if(NOT FOVEA_TEST_SLICE)
+  add_compile_test(Headers.FollowSystemHeaders after_system_headers.cpp -std=gnu++17 ${FOVEA_ARCH_FLAGS})
+endif()
+
 # Each misuse must fail to compile, with a message that says what to do.
 function(expect_compile_error name message)
-  add_test(NAME CompileErrors.${name}
-           COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -D${name} ${ARGN}
-                   "-I$<JOIN:$<FILTER:$<TARGET_PROPERTY:fovea::fovea,INTERFACE_INCLUDE_DIRECTORIES>,EXCLUDE,^/usr/include$>,;-I>"
-                   ${CMAKE_CURRENT_SOURCE_DIR}/misuse.cpp
-           COMMAND_EXPAND_LISTS)
+  add_compile_test(CompileErrors.${name} misuse.cpp -std=c++17 -D${name} ${ARGN})
   set_tests_properties(CompileErrors.${name} PROPERTIES PASS_REGULAR_EXPRESSION "error[^\n]*${message}")
 endfunction()
 

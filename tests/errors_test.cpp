@@ -299,7 +299,7 @@ TEST_F(BadCall, ScratchSizesCannotOverflow) {
   options.kv_len = keys;
   fovea::Options windowed = options;
   windowed.mask = Mask::sliding_window(4);
-  attend(native_engine("Gemm"), q, cache, out, windowed);
+  attend(gemm_engine(), q, cache, out, windowed);
   EXPECT_TRUE(is_close(s.output({0, 0, 0})[0], s.k.get({0, 0, 0})[0]));
   expect_refused(Code::bad_length, "expected at most 2^32");
 }

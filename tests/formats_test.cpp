@@ -1,6 +1,7 @@
 // The bytes that each format stores, on every ISA.
 #include <cstring>
 #include <random>
+#include <tuple>
 
 #include "support/known_answers.hpp"
 
@@ -140,6 +141,28 @@ TEST(Blocks, TiesGoToEvenAndTheFirstExtremeWins) {
     const Bytes q4 = encode(*isa, {DType::q4_0}, extremes).bytes();
     EXPECT_EQ(Bytes(q4.begin(), q4.begin() + 5), (Bytes{0x00, 0x3c, 0x80, 0x8f, 0x8a}))
         << isa->name;
+  }
+}
+
+TEST(Blocks, AreRoundedAsGgmlDoesOnX86) {
+  std::vector<float> values{3.265625F, -1.6328125F};
+  values.resize(32);
+  for (const auto* isa : isa_tables())
+    EXPECT_EQ(static_cast<std::int8_t>(encode(*isa, {DType::q8_0}, values).bytes()[3]), -64);
+}
+
+TEST(Blocks, OverflowWithTheirScale) {
+  for (const auto& [dtype, largest, too_large] :
+       {std::tuple{DType::q8_0, 8.3e6F, 1e7F}, {DType::q4_0, 5.2e5F, 6e5F}}) {
+    std::vector<float> values(64, 1);
+    values[0] = largest;
+    values[32] = too_large;
+    for (const auto* isa : isa_tables()) {
+      const Buffer stored = encode(*isa, {dtype}, values);
+      EXPECT_NEAR(stored.get({0, 0, 0})[0] / largest, 1, 1e-3) << isa->name;
+      EXPECT_TRUE(std::isinf(stored.get({0, 0, 1})[0])) << isa->name;
+      EXPECT_TRUE(std::isnan(stored.get({0, 0, 1})[1])) << isa->name;
+    }
   }
 }
 

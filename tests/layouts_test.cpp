@@ -180,11 +180,11 @@ TEST(Layouts, BatchAndHeadCountsBeyondSixteenBits) {
   for (const int64_t batch : {many, int64_t{1}}) {
     const fovea::Dims extents{batch, 1, many / batch, 1};
     const Scaled cache{view<BSHD>(&five, {batch, 1, 1, 1}, {0, 0, 0, 0}), {}};
-    for (const char* kernel : {"Flash", "Decode", "Gemm", "Gqa"}) {
+    for (const Engine& engine : engines()) {
       std::vector<float> out(many);
-      attend(native_engine(kernel), {view<BSHD>(&five, extents, {0, 0, 0, 0}), {}}, {cache, cache},
+      attend(engine, {view<BSHD>(&five, extents, {0, 0, 0, 0}), {}}, {cache, cache},
              view<BSHD>(out.data(), extents), options);
-      EXPECT_TRUE(out == std::vector<float>(many, 5)) << kernel;
+      EXPECT_TRUE(out == std::vector<float>(many, 5)) << engine.name();
     }
   }
 }

@@ -69,15 +69,15 @@ template <class Executor>
 void expect_serial_bits(const Executor& executor) {
   for (const auto& [q_len, kv_len] : {std::pair{1, 2500}, {20, 1500}, {200, 200}}) {
     Scenario s = call_of(q_len, kv_len);
-    for (const char* kernel : {"Auto", "Flash", "Decode", "Gemm", "Gqa"}) {
-      s.run(native_engine(kernel));
+    for (const Engine& engine : engines()) {
+      s.run(engine);
       const auto serial = s.out.bytes();
       s.out.fill_bytes(0xff);
-      const fovea::Plan plan = s.plan(native_engine(kernel), {executor.workers()});
+      const fovea::Plan plan = s.plan(engine, {executor.workers()});
       std::vector<char> memory = memory_for(plan);
       EXPECT_STREQ(plan.execute(executor, {memory.data(), memory.size()}).message(), "ok");
       EXPECT_TRUE(plan.merge(0, {memory.data(), memory.size()}).ok());  // again, to no effect
-      EXPECT_TRUE(s.out.bytes() == serial) << kernel << ", q_len " << q_len;
+      EXPECT_TRUE(s.out.bytes() == serial) << engine.name() << ", q_len " << q_len;
     }
   }
 }
@@ -94,6 +94,18 @@ TEST(Executors, OpenMPGivesTheSerialBits) {
 }
 #endif
 
+void expect_even_shares(const Scenario& s, const Engine& engine) {
+  fovea::Plan plan = s.plan(engine, {4});
+  std::vector<char> memory = memory_for(plan);
+  std::vector<int64_t> pairs(4);
+  for (int worker = 0; worker < 4; ++worker) {
+    state_of(plan).job.problem.pairs_computed = pairs.data() + worker;
+    ASSERT_TRUE(plan.run(worker, {memory.data(), memory.size()}).ok());
+  }
+  const auto [least, most] = std::minmax_element(pairs.begin(), pairs.end());
+  EXPECT_GT(*least, *most * 6 / 10) << engine.name() << ": " << testing::PrintToString(pairs);
+}
+
 TEST(Plans, ShareTheWorkEvenly) {
   Spec one_head = lengths(1, 32768);
   one_head.q_heads = 20;
@@ -101,18 +113,13 @@ TEST(Plans, ShareTheWorkEvenly) {
   mixed.q_heads = 4;
   mixed.ragged = true;
   mixed.sequences.insert(mixed.sequences.end(), {{1, 9000}, {1, 100}, {30, 3000}, {1, 9000}});
-  for (Spec spec : {one_head, mixed}) {
+  Spec one_among_many = mixed;
+  one_among_many.sequences.assign(30, {1, 20});
+  one_among_many.sequences.push_back({400, 400});
+  for (Spec spec : {one_head, mixed, one_among_many}) {
     spec.key_dim = spec.value_dim = 8;
     const Scenario s(spec);
-    fovea::Plan plan = s.plan(native_engine("Auto"), {4});
-    std::vector<char> memory = memory_for(plan);
-    std::vector<int64_t> pairs(4);
-    for (int worker = 0; worker < 4; ++worker) {
-      state_of(plan).job.problem.pairs_computed = pairs.data() + worker;
-      ASSERT_TRUE(plan.run(worker, {memory.data(), memory.size()}).ok());
-    }
-    const auto [least, most] = std::minmax_element(pairs.begin(), pairs.end());
-    EXPECT_GT(*least, *most * 6 / 10) << testing::PrintToString(pairs);
+    for (const Engine& engine : engines("Auto")) expect_even_shares(s, engine);
   }
 }
 
@@ -203,8 +210,8 @@ TEST(GoodGuest, EigenStartsNoThreads) {
   // An OpenMP team lives as long as the thread that started it, and a new thread has none yet.
   Threads{1}.run([&](int) {
     const auto before = threads();
-    s.run(native_engine("Gemm"));
-    s.run(native_engine("Gqa"));
+    s.run(gemm_engine());
+    s.run(gqa_engine());
     EXPECT_LE(threads(), before);
   });
 }

@@ -110,7 +110,7 @@ TEST(Precision, NanReachesOnlyTheRowsThatSeeIt) {
 TEST(Precision, AnUnknownOneIsRefused) {
   Spec spec;
   spec.precision = static_cast<fovea::Precision>(2);
-  EXPECT_STREQ(Scenario(spec).plan(native_engine("Auto")).status().message(),
+  EXPECT_STREQ(Scenario(spec).plan(engines().back()).status().message(),
                "precision is 2; expected exact or fast");
 }
 

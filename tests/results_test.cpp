@@ -14,7 +14,7 @@ TEST(Weights, MatchTheReferenceInRandomCalls) {
     for (const SequenceSpec& sequence : s.spec.sequences)
       extents.feature = std::max(extents.feature, sequence.kv_len);
     s.weights = Buffer({DType::f32, Layout::BHSD, s.spec.out.spacing}, extents);
-    s.run(native_engine("Gemm"), {2});
+    s.run(gemm_engine(), {2});
     const auto expected = s.expected();
     auto next = expected.begin();
     reference::Error error;
@@ -48,7 +48,7 @@ TEST(Weights, CanBeTakenAfterEachStep) {
                                       {Stage::softmax, {1, 0, 0}}}) {
     fovea::Options options = s.options();
     options.weights_stage = stage;
-    attend(native_engine("Gemm"), s.q.scaled(), s.cache(), s.out.view(), options);
+    attend(gemm_engine(), s.q.scaled(), s.cache(), s.out.view(), options);
     const Values weights = s.weights.get({0, 0, 0});
     for (std::size_t j = 0; j < 3; ++j)
       EXPECT_TRUE(weights[j] == answer[j] ||
@@ -65,7 +65,7 @@ TEST(Weights, UnusedSlotsHoldNoScore) {
   s.weights = Buffer({}, {1, 1, 1, 4});
   fovea::Options options = s.options();
   options.weights_stage = fovea::WeightsStage::scaled;
-  attend(native_engine("Gemm"), s.q.scaled(), s.cache(), s.out.view(), options);
+  attend(gemm_engine(), s.q.scaled(), s.cache(), s.out.view(), options);
   const Values weights = s.weights.get({0, 0, 0});
   EXPECT_EQ(std::count(weights.begin(), weights.end(), hidden), 3);
 }
@@ -85,14 +85,16 @@ TEST(Merge, TwoHalvesOfTheKeysGiveTheWhole) {
     late.spec.sinks.clear();
     early.set_dense([](const Place&, int64_t key) { return key < 12 ? 0 : hidden; });
     late.set_dense([](const Place&, int64_t key) { return key < 12 ? hidden : 0; });
-    early.run(native_engine("Flash"));
-    late.run(native_engine("Decode"));
-    const fovea::Partial a{early.out.view(), early.lse.view()};
-    const fovea::Partial b{late.out.view(), late.lse.view()};
-    ASSERT_TRUE(fovea::merge(a, b, {whole.out.view(), whole.lse.view()}).ok());
-    EXPECT_EQ(mismatch(whole, whole.expected()), "");
-    ASSERT_TRUE(fovea::merge(a, b, b).ok());
-    EXPECT_TRUE(late.out.bytes() == whole.out.bytes() && late.lse.bytes() == whole.lse.bytes());
+    for (const Engine& engine : engines()) {
+      early.run(engine);
+      late.run(engine);
+      const fovea::Partial a{early.out.view(), early.lse.view()};
+      const fovea::Partial b{late.out.view(), late.lse.view()};
+      ASSERT_TRUE(fovea::merge(a, b, {whole.out.view(), whole.lse.view()}).ok());
+      EXPECT_EQ(mismatch(whole, whole.expected()), "");
+      ASSERT_TRUE(fovea::merge(a, b, b).ok());
+      EXPECT_TRUE(late.out.bytes() == whole.out.bytes() && late.lse.bytes() == whole.lse.bytes());
+    }
   }
 }
 

@@ -20,8 +20,10 @@ void expect_little_waste(Scenario& scenario, double fused_limit, double gemm_lim
     EXPECT_GE(visited, visible) << engine.name();
     EXPECT_LE(visited / visible, engine.uses_eigen() ? gemm_limit : fused_limit) << engine.name();
   }
-  EXPECT_EQ(scenario.run(native_engine("Flash"), {2, fovea::Phases::two, true}),
-            s.q_len * s.kv_len);
+  for (const Engine& engine : engines("Flash")) {
+    EXPECT_EQ(scenario.run(engine, {2, fovea::Phases::two, true}), s.q_len * s.kv_len)
+        << engine.name();
+  }
 }
 
 Spec square(const MaskSpec& mask) {

@@ -5,6 +5,8 @@
 // allocate, so a CUDA graph can capture them.
 #pragma once
 
+#include "fovea/core/hide_macros.inc"
+
 #include "fovea/cuda/append.cuh"
 #include "fovea/cuda/launch.cuh"
 
@@ -71,3 +73,5 @@ Status append(const Target& target, const Source& source, const Destination& whe
 
 }  // namespace FOVEA_ABI
 }  // namespace fovea::cuda
+
+#include "fovea/core/restore_macros.inc"

@@ -1,6 +1,8 @@
 // Everything in <fovea/fovea.hpp>, and kernel::Gemm and kernel::Gqa, which need Eigen.
 #pragma once
 
+#include "fovea/core/hide_macros.inc"
+
 #include "fovea/fovea.hpp"
 #include "fovea/kernels/gemm.hpp"
 #include "fovea/kernels/gqa.hpp"
@@ -35,3 +37,5 @@ inline const char* gemm_math_name() { return detail::GemmMath::name; }
 
 }  // namespace FOVEA_ABI
 }  // namespace fovea
+
+#include "fovea/core/restore_macros.inc"

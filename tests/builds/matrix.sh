@@ -1,6 +1,6 @@
 # Builds and runs a slice of the tests with other compilers, standards, flags and library versions,
 # always with -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror. Each value of each axis
-# appears at least once. Arguments name rows; --quick is one row and the budget.
+# appears at least once. Arguments name rows; --quick is one row, the warnings and the budget.
 set -euo pipefail
 source tests/builds/setup.sh
 need_test_packages
@@ -40,6 +40,14 @@ headers() {
   cc -std=c99 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -x c include/fovea/fovea.h
 }
 
+# Warnings that engines turn on, beyond those of the other rows.
+warnings() {
+  need clang-14
+  for compiler in c++ clang++-14; do
+    echo '#include <fovea/dispatch/unit.hpp>' | $compiler "${strict[@]}" -Wdouble-promotion -fsyntax-only -x c++ -
+  done
+}
+
 # The size is checked. The time is only shown: it depends on the machine and its load.
 budget() {
   mkdir -p build/matrix
@@ -52,8 +60,8 @@ budget() {
 }
 
 rows=("$@")
-[[ ${1:-} != --quick ]] || rows=(clang14-fast-math budget)
-((${#rows[@]})) || rows=(gcc12-lean gcc12-fast-math clang14-fast-math clang14-tsan gcc-newest clang-newest headers budget)
+[[ ${1:-} != --quick ]] || rows=(clang14-fast-math warnings budget)
+((${#rows[@]})) || rows=(gcc12-lean gcc12-fast-math clang14-fast-math clang14-tsan gcc-newest clang-newest headers warnings budget)
 
 for name in "${rows[@]}"; do
   say "matrix: $name"
@@ -65,7 +73,7 @@ for name in "${rows[@]}"; do
     clang14-tsan) old_clang "$name" 20 -fsanitize=thread -DFOVEA_WITH_OPENMP=OFF -DFOVEA_WITH_SLEEF=OFF ;;
     gcc-newest) new g++ "$name" 23 "" ;;
     clang-newest) new clang++ "$name" 23 "" ;;
-    headers | budget) $name ;;
+    headers | warnings | budget) $name ;;
     *) die "there is no row called $name" ;;
   esac
 done

@@ -3,11 +3,15 @@
 
 namespace support {
 
-std::vector<Engine> eigen_engines() {
-  using fovea::detail::BackendOf;
-  const char* isa = fovea::detail::NativeIsa::name;
-  return {{"Gemm", isa, BackendOf<fovea::kernel::Gemm>::get<void, void>()},
-          {"Gqa", isa, BackendOf<fovea::kernel::Gqa>::get<void, void>()}};
+using fovea::detail::BackendOf;
+using fovea::detail::NativeIsa;
+
+Engine gemm_engine() {
+  return {"Gemm", NativeIsa::name, BackendOf<fovea::kernel::Gemm>::get<void, void>()};
+}
+
+Engine gqa_engine() {
+  return {"Gqa", NativeIsa::name, BackendOf<fovea::kernel::Gqa>::get<void, void>()};
 }
 
 }  // namespace support

@@ -1,6 +1,7 @@
 #include "support/engines.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "fovea/dispatch/dispatched.hpp"
 
@@ -22,20 +23,22 @@ const std::vector<const fovea::detail::KernelTable*>& isa_tables() {
 
 const std::vector<Engine>& engines() {
   static const auto all = [] {
-    std::vector<Engine> list = eigen_engines();
+    std::vector<Engine> list{gemm_engine(), gqa_engine()};
     for (const auto* table : isa_tables()) {
       list.push_back({"Flash", table->name, table->flash});
       list.push_back({"Decode", table->name, table->decode});
+      list.push_back({"Auto", table->name, table->automatic});
     }
-    list.push_back({"Auto", isa_tables().back()->name, isa_tables().back()->automatic});
     return list;
   }();
   return all;
 }
 
-const Engine& native_engine(const std::string& kernel) {
-  return *std::find_if(engines().rbegin(), engines().rend(),
-                       [&](const Engine& e) { return e.kernel == kernel; });
+std::vector<Engine> engines(const std::string& kernel) {
+  std::vector<Engine> list;
+  std::copy_if(engines().begin(), engines().end(), std::back_inserter(list),
+               [&](const Engine& e) { return e.kernel == kernel; });
+  return list;
 }
 
 }  // namespace support

@@ -23,10 +23,14 @@ struct Engine {
 // The dispatch units that run here, and the plain-loop twin of the AVX-512 tile shapes.
 const std::vector<const fovea::detail::KernelTable*>& isa_tables();
 
+// Tile shapes differ between ISAs, so there is no way to ask for the native one alone.
 const std::vector<Engine>& engines();
-const Engine& native_engine(const std::string& kernel);
+std::vector<Engine> engines(const std::string& kernel);
 
 const fovea::detail::KernelTable& twin_kernels();
-std::vector<Engine> eigen_engines();
+
+// These are not dispatched: they are compiled for the tests' own flags.
+Engine gemm_engine();
+Engine gqa_engine();
 
 }  // namespace support

@@ -19,15 +19,21 @@ Write make_write(const char* what, const Source& from, const OperandNames& names
           Implementation::token_writer<FormatOf<Source>, FormatOf<Target>>()};
 }
 
-// Checks all the writes before it does any. Their targets have been checked.
-inline void check_and_write(Status& status, const Write* writes, Index count,
-                            const AddressingRule& addressing, const DestinationRule& destination) {
+// Their targets have been checked.
+inline bool check_writes(Status& status, const Write* writes, Index count,
+                         const AddressingRule& addressing, const DestinationRule& destination) {
   const Axes& tokens = writes[0].from.values.extent;
   for (const Write* w = writes; w != writes + count; ++w) {
-    if (!check_source(status, w->what, w->from, w->names, w->to, tokens)) return;
+    if (!check_source(status, w->what, w->from, w->names, w->to, tokens)) return false;
   }
-  if (!Placement(addressing, destination, writes[0].to.values.extent, tokens).check(status)) return;
-  if (!check_targets_apart(status, writes, count, addressing, destination)) return;
+  return Placement(addressing, destination, writes[0].to.values.extent, tokens).check(status) &&
+         check_targets_apart(status, writes, count, addressing, destination);
+}
+
+// Checks all the writes before it does any.
+inline void check_and_write(Status& status, const Write* writes, Index count,
+                            const AddressingRule& addressing, const DestinationRule& destination) {
+  if (!check_writes(status, writes, count, addressing, destination)) return;
   for (const Write* w = writes; w != writes + count; ++w)
     w->run(w->from, w->to, addressing, destination);
 }

@@ -32,7 +32,8 @@ inline bool check_page_ids(Status& status, const AddressingRule& rule, Index pag
     return check_array(status, "the page list", rule.entries, max(size, 0), "or more") &&
            (rule.offsets.given() ||
             refuse(status, StatusCode::null_pointer, "the page offsets are not given")) &&
-           check_offsets(status, "page offsets", rule.offsets, rule.offsets.size() - 1, size);
+           check_offsets(status, "page offsets", rule.offsets, max(rule.offsets.size(), 1) - 1,
+                         size);
   }
   if (rule.table_width < 1) {
     return refuse(status, StatusCode::bad_shape,

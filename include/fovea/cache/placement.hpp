@@ -85,7 +85,9 @@ class Placement {
         !check_offsets(status, "offsets", to_.offsets, count, source_.token)) {
       return false;
     }
-    for (Index b = 0; b < count; ++b) {
+    // With no array to tell them apart, the first sequence stands for all, however many they are.
+    const bool differ = to_.entries.given() || is_paged(addressing_);
+    for (Index b = 0; b < (differ ? count : min(count, 1)); ++b) {
       if (!check_sequence(status, slots(b), start(b), tokens(b).size())) return false;
     }
     return true;

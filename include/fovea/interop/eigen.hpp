@@ -1,6 +1,8 @@
 // Views of Eigen's matrices, blocks, maps and tensors, in place.
 #pragma once
 
+#include "fovea/core/hide_macros.inc"
+
 #include <Eigen/Core>
 #include <type_traits>
 
@@ -61,3 +63,5 @@ auto view_of(Tensor& tensor) {
 }  // namespace FOVEA_ABI
 }  // namespace eigen
 }  // namespace fovea
+
+#include "fovea/core/restore_macros.inc"

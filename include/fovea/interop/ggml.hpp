@@ -2,6 +2,8 @@
 // Shapes here are in ggml's order, innermost first.
 #pragma once
 
+#include "fovea/core/hide_macros.inc"
+
 #include <new>
 
 #include "fovea/interop/ggml_call.hpp"
@@ -71,3 +73,5 @@ inline Status attention(ggml_context* context, const Arguments& arguments, int t
 }  // namespace FOVEA_ABI
 }  // namespace ggml
 }  // namespace fovea
+
+#include "fovea/core/restore_macros.inc"

@@ -36,7 +36,7 @@ class FlashKernel {
               split_evenly(p, s, 4 * tile_keys, most_splits(min(block, rows), p.shape.value_dim))};
     }
     // Larger blocks convert each tile less often; smaller ones balance better.
-    const Index fair = rows * p.shape.kv_heads * p.sequences / (4 * Index{job.workers});
+    const Index fair = balanced_rows(job, visited_keys(p, s, {0, s.q_len}).count());
     const Index limit = min(row_limit(p.shape), max(round_down(fair, panel_rows), 2 * panel_rows));
     return {p.group, 1, even_block(rows, limit), unsplit};
   }

@@ -37,6 +37,7 @@ void merge_row(const PartialTensors& a, const PartialTensors& b, const PartialTe
 
 template <class Isa>
 void merge_rows(const PartialTensors& a, const PartialTensors& b, const PartialTensors& result) {
+  if (is_empty(result.out)) return;
   const Axes& extent = result.out.extent;
   for (Index batch = 0; batch < extent.batch; ++batch) {
     for (Index token = 0; token < extent.token; ++token) {

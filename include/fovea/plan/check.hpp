@@ -153,12 +153,18 @@ inline bool check_lengths(Status& status, const Problem& p) {
 }
 
 inline bool check_sequences(Status& status, Problem& p) {
-  for (Index index = 0; index < p.sequences; ++index) {
+  const bool differ =
+      p.kv_lens.given() || p.q_positions.given() || p.q_offsets.given() || is_paged(p.addressing);
+  // With no array to tell them apart, the first sequence stands for all, however many they are.
+  const Index copies = differ ? 1 : p.sequences;
+  for (Index index = 0; index < p.sequences; index += copies) {
     const Sequence s = sequence_of(p, index);
     if (!check_sequence(status, p, s)) return false;
     if (s.q_len == 0) continue;
     p.shape.max_q_len = max(p.shape.max_q_len, s.q_len);
-    p.shape.max_kv_len = max(p.shape.max_kv_len, visited_keys(p, s, {0, s.q_len}).count());
+    const Index keys = visited_keys(p, s, {0, s.q_len}).count();
+    p.shape.max_kv_len = max(p.shape.max_kv_len, keys);
+    p.pairs += static_cast<double>(copies * s.q_len * p.shape.q_heads) * static_cast<double>(keys);
     p.columns = max(p.columns, stored_keys(p, s).count());
   }
   return p.shape.max_kv_len <= max_visited_keys ||

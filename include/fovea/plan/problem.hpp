@@ -41,6 +41,7 @@ struct Problem {
   Index sequences;
   Index columns;  // that a dense mask must have
   Index group;    // query heads per KV head
+  double pairs;   // of a query row and a key that its sequence may see, over the whole batch
 
   // Computes hidden blocks and masks them, instead of skipping them.
   bool visit_hidden;

@@ -41,6 +41,12 @@ struct Task {
   FOVEA_INLINE Index row_count() const { return groups.size() * rows.size(); }
 };
 
+// The most rows that a task over `keys` keys can have, if each worker is to get several tasks.
+inline Index balanced_rows(const Job& job, Index keys) {
+  const double rows = job.problem.pairs / static_cast<double>(4 * job.workers * max(keys, 1));
+  return rows < 0x1p30 ? static_cast<Index>(rows) : Index{1} << 30;
+}
+
 // Into at most `most` splits, and no more than there are tiles.
 inline Splits split_evenly(const Problem& p, const Sequence& s, Index tile_keys, Index most) {
   const Range window = visible_keys(p, s, {0, s.q_len}).window;
@@ -182,7 +188,7 @@ class Schedule {
   template <class Visit>
   void for_each_sequence(const Visit& visit) const {
     const Problem& p = job_.problem;
-    for (Index index = 0; index < p.sequences && p.group > 0; ++index) {
+    for (Index index = 0; index < p.sequences && !is_empty(p.out); ++index) {
       const Sequence s = sequence_of(p, index);
       if (s.q_len > 0 && !visit(SequenceTasks(p, s, blocking_of_(job_, s)))) return;
     }

@@ -12,8 +12,8 @@ inline namespace FOVEA_ABI {
 
 // A true division, which -ffast-math cannot turn into a product with a reciprocal.
 FOVEA_INLINE float divide(float a, float b) {
-  const volatile double divisor = b;
-  return static_cast<float>(double{a} / divisor);
+  const volatile auto divisor = static_cast<double>(b);
+  return static_cast<float>(static_cast<double>(a) / divisor);
 }
 
 // The range of the values and 0. `count` is a multiple of the vector length.
@@ -91,8 +91,9 @@ template <class Isa>
 Scaling quantize_row(const float* x, Index count, bool has_zero_point, std::int8_t* codes) {
   const Extremes range = extremes_of<Isa>(x, padded(count));
   const volatile double steps = has_zero_point ? 255 : 127;
-  const double span =
-      has_zero_point ? double{range.high} - double{range.low} : double{range.size()};
+  const double span = has_zero_point
+                          ? static_cast<double>(range.high) - static_cast<double>(range.low)
+                          : static_cast<double>(range.size());
   Scaling scaling{static_cast<float>(span / steps), 0};
   if (!range.finite) {
     scaling.scale = not_a_number;
