@@ -65,13 +65,18 @@ void choose_tensors(Dice& dice, Spec& spec) {
       random_format(dice, {DType::f32, DType::f32, DType::f32, DType::f16, DType::bf16}, false);
   spec.key_dim = random_dim(dice, spec.k);
   spec.value_dim = random_dim(dice, spec.v);
-  spec.kv_heads = dice.pick<int64_t>({1, 1, 2, 3});
-  spec.q_heads = spec.kv_heads * dice.pick<int64_t>({1, 1, 2, 3, 4, 4, 5, 7});
+  const bool many_heads = dice.one_in(8);
+  spec.kv_heads = many_heads ? dice.between(4, 32) : dice.pick<int64_t>({1, 1, 2, 3});
+  spec.q_heads = spec.kv_heads * (many_heads ? dice.pick<int64_t>({1, 1, 2, 4})
+                                             : dice.pick<int64_t>({1, 1, 2, 3, 4, 4, 5, 7}));
 }
 
 void choose_sequences(Dice& dice, Spec& spec) {
-  const bool long_keys = dice.one_in(3);
+  // Many heads get short sequences, to keep the sweep quick.
+  const bool many_heads = spec.kv_heads > 3;
+  const bool long_keys = !many_heads && dice.one_in(3);
   const auto q_len = [&] {
+    if (many_heads) return dice.between(1, 3);
     return long_keys || dice.one_in(2) ? dice.between(1, 5) : dice.near({8, 16, 24, 48, 70});
   };
   spec.sequences.resize(static_cast<std::size_t>(dice.pick<int64_t>({1, 1, 2, 3})));
