@@ -13,6 +13,7 @@ __all__ = ["Outputs", "Unsupported", "attention_node"]
 
 _Array = np.ndarray[Any, Any]
 _STAGES = ("scaled", "capped", "masked", "softmax")
+_FLOATS = ("float32", "float16", "bfloat16")
 _FLOAT, _FLOAT16, _BFLOAT16 = 1, 10, 16  # onnx.TensorProto
 
 
@@ -32,6 +33,12 @@ def _view(x: _Array | None) -> View | None:
         return None
     # NumPy cannot export ml_dtypes' bfloat16.
     return View(x.view(np.uint16), dtype="bf16") if x.dtype.name == "bfloat16" else View(x)
+
+
+def _check_types(allowed: tuple[str, ...], **arrays: _Array | None) -> None:
+    for name, x in arrays.items():
+        if x is not None and not (x.dtype.name in allowed and x.dtype.isnative):
+            raise Unsupported(f"{name} is {x.dtype}: Fovea takes {', '.join(allowed)}")
 
 
 def _split_heads(x: _Array, heads: int | None) -> _Array:
@@ -73,6 +80,9 @@ def attention_node(
     """Takes the node's inputs in order, and its attributes by name."""
     if softmax_precision not in (None, _FLOAT, _FLOAT16, _BFLOAT16):
         raise Unsupported(f"softmax_precision {softmax_precision}: Fovea's softmax is float32")
+    _check_types(_FLOATS, q=q, k=k, v=v, past_key=past_key, past_value=past_value)
+    _check_types((*_FLOATS, "bool"), attn_mask=attn_mask)
+    _check_types(("int64", "int32"), nonpad_kv_seqlen=nonpad_kv_seqlen)
     if (past_key is None) != (past_value is None):
         raise ValueError("past_key and past_value must be given together")
     if past_key is not None and nonpad_kv_seqlen is not None:
@@ -94,7 +104,7 @@ def attention_node(
 
     lengths = np.full(batch, k.shape[2], np.int64)
     if nonpad_kv_seqlen is not None:
-        lengths, positions = nonpad_kv_seqlen, nonpad_kv_seqlen - q_len
+        lengths, positions = np.ascontiguousarray(nonpad_kv_seqlen), nonpad_kv_seqlen - q_len
     if attn_mask is not None:
         attn_mask = attn_mask[(None,) * (4 - attn_mask.ndim)]
         lengths = np.minimum(lengths, attn_mask.shape[3])  # keys past a short mask are hidden

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import onnx
+import pytest
 from fovea.onnx import Unsupported, attention_node
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
@@ -38,4 +39,32 @@ def test_node_cases():
     for name, reason in refused.items():
         print(f"refused {name}: {reason}")
     assert not wrong, "\n".join(f"{name}: {text}" for name, text in wrong.items())
-    assert passed >= 80
+    assert list(refused) == ["test_attention_local_window_gqa_rank4_mask"]  # a float64 softmax
+    assert passed >= 92
+
+
+def node_inputs():
+    rng = np.random.default_rng(0)
+    names = ("q", "k", "v", "past_key", "past_value")
+    inputs = {name: rng.standard_normal((1, 2, 3, 8), np.float32) for name in names}
+    return inputs | {"attn_mask": np.ones((3, 6), np.float32)}
+
+
+@pytest.mark.parametrize("name", node_inputs())
+@pytest.mark.parametrize("dtype", ["f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", ">f4"])
+def test_other_types_are_unsupported(name, dtype):
+    inputs = node_inputs()
+    attention_node(**inputs)
+    with pytest.raises(Unsupported, match=f"^{name} is"):
+        attention_node(**inputs | {name: inputs[name].astype(dtype)})
+
+
+def test_lengths_may_be_strided_and_must_be_integers():
+    q = np.random.default_rng(0).standard_normal((2, 1, 4, 8), np.float32)
+    lengths = np.array([4, 0, 2, 0])[::2]
+    y = attention_node(q, q, q, nonpad_kv_seqlen=lengths).y
+    np.testing.assert_allclose(
+        y[1:], attention_node(q[1:], q[1:, :, :2], q[1:, :, :2]).y, atol=1e-6
+    )
+    with pytest.raises(Unsupported, match="nonpad_kv_seqlen is float64"):
+        attention_node(q, q, q, nonpad_kv_seqlen=lengths.astype(float))
