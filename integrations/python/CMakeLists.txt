@@ -6,8 +6,8 @@ if(missing)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS src/module.cpp src/tensors.cpp)
-target_link_libraries(_core PRIVATE fovea::dispatch)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS src/module.cpp src/tensors.cpp src/threads.cpp)
+target_link_libraries(_core PRIVATE fovea::dispatch ${CMAKE_DL_LIBS})
 
 find_package(OpenMP COMPONENTS CXX)
 if(OpenMP_CXX_FOUND)
@@ -16,7 +16,7 @@ endif()
 
 # An importable package in the build tree too: put <build>/integrations/python on PYTHONPATH.
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/fovea")
-file(GLOB python_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" fovea/*.py)
+file(GLOB_RECURSE python_files CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" fovea/*.py)
 foreach(file IN LISTS python_files)
   configure_file(${file} ${file} COPYONLY)
 endforeach()

@@ -2,10 +2,12 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "fovea/fovea.hpp"
 #include "tensors.hpp"
+#include "threads.hpp"
 
 #if __has_include(<Eigen/Core>)
 #include "fovea/eigen.hpp"
@@ -41,19 +43,16 @@ struct OwnedBlockMap {
   BlockMap map;
 };
 
-Cache cache_of(Borrowed& in, handle k, handle v, const OwnedAddressing* addressing) {
-  return {in.tensor("k", k), in.tensor("v", v),
+Cache cache_of(Borrowed& in, handle k, handle v, const OwnedAddressing* addressing,
+               int64_t batch = 1) {
+  return {in.tensor("k", k, batch), in.tensor("v", v, batch),
           addressing != nullptr ? addressing->addressing : Addressing{}};
 }
 
 template <class Kernel>
 Status attend(const Scaled& q, const Cache& cache, const AnyView& out, const Options& options,
-              [[maybe_unused]] std::optional<int> threads) {
-#ifdef _OPENMP
-  return attention<Kernel>(q, cache, out, options, threads ? OpenMP{*threads} : OpenMP{});
-#else
-  return attention<Kernel>(q, cache, out, options);
-#endif
+              std::optional<int> threads) {
+  return attention<Kernel>(q, cache, out, options, Threads(threads));
 }
 
 auto kernel_named(const std::string& name) {
@@ -91,7 +90,8 @@ void py_attention(handle q, handle k, handle v, handle out, std::optional<int64_
                   handle sinks, handle lse, handle weights, const std::string& weights_stage,
                   const std::string& kernel, std::optional<int> threads,
                   const std::string& precision) {
-  Borrowed in;
+  Borrowed in(Negated::copy);
+  Borrowed in_place;
   Options options;
   options.kv_len = kv_len;
   options.q_pos = q_pos;
@@ -102,17 +102,19 @@ void py_attention(handle q, handle k, handle v, handle out, std::optional<int64_
   options.kv_lens = in.indices("kv_lens", kv_lens);
   options.q_positions = in.indices("q_positions", q_positions);
   options.q_offsets = in.indices("q_offsets", q_offsets);
-  options.dense_mask = in.view("dense_mask", dense_mask);
+  options.dense_mask = in.mask(dense_mask);
   options.block_map = block_map != nullptr ? &block_map->map : nullptr;
   options.alibi_slopes = in.floats("alibi_slopes", alibi_slopes);
   options.mask_multipliers = in.floats("mask_multipliers", mask_multipliers);
   options.sinks = in.floats("sinks", sinks);
-  options.lse = in.view("lse", lse);
-  options.weights = in.view("weights", weights);
+  options.lse = in_place.view("lse", lse);
+  options.weights = in_place.view("weights", weights);
   options.weights_stage = stage_named(weights_stage);
-  const Scaled queries = in.tensor("q", q);
-  const Cache cache = cache_of(in, k, v, addressing);
-  const AnyView output = in.view("out", out);
+  const AnyView output = in_place.view("out", out);
+  const int64_t batch = std::max<int64_t>(output.extents()[0], 1);
+  const Scaled queries = in.tensor("q", q, batch);
+  // With an addressing, the first axis of the cache may count pages.
+  const Cache cache = cache_of(in, k, v, addressing, addressing == nullptr ? batch : 1);
   const auto run = kernel_named(kernel);
   without_gil([&] { return run(queries, cache, output, options, threads); });
 }
@@ -123,21 +125,23 @@ void py_append(handle k, handle v, handle new_k, handle new_v, std::optional<int
       (positions.is_none() && !offsets.is_none())) {
     throw Error("expected exactly one of position, positions (with offsets, if ragged) and slots");
   }
-  Borrowed in;
+  Borrowed in(Negated::copy);
+  Borrowed in_place;
   Destination where = position.value_or(0);
   if (!positions.is_none())
     where =
         Destination::positions(in.indices("positions", positions), in.indices("offsets", offsets));
   if (!slots.is_none()) where = Destination::slots(in.indices("slots", slots));
-  const Cache cache = cache_of(in, k, v, addressing);
+  const Cache cache = cache_of(in_place, k, v, addressing);
   const Scaled keys = in.tensor("new_k", new_k);
   const Scaled values = in.tensor("new_v", new_v);
   without_gil([&] { return append(cache, keys, values, where); });
 }
 
 void py_merge(handle out, handle lse, handle other, handle other_lse) {
-  Borrowed in;
-  const Partial total{in.view("out", out), in.view("lse", lse)};
+  Borrowed in(Negated::copy);
+  Borrowed in_place;
+  const Partial total{in_place.view("out", out), in_place.view("lse", lse)};
   const Partial part{in.view("other", other), in.view("other_lse", other_lse)};
   without_gil([&] { return merge(total, part, total); });
 }
@@ -165,7 +169,7 @@ void bind_masks(nb::module_& m) {
 
   const auto build = [](handle dense_mask) {
     OwnedBlockMap owned;
-    const AnyView mask = owned.arrays.view("dense_mask", dense_mask);
+    const AnyView mask = owned.arrays.mask(dense_mask);
     without_gil([&] { return owned.map.build(mask); });
     return owned;
   };
@@ -231,6 +235,7 @@ void bind_functions(nb::module_& m) {
 
 NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   const nanobind::exception<fovea::python::Error> error(m, "Error", PyExc_ValueError);
+  fovea::python::watch_forks();
   fovea::python::bind_masks(m);
   fovea::python::bind_addressing(m);
   fovea::python::bind_functions(m);

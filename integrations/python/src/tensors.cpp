@@ -44,7 +44,14 @@ Layout layout_of(const char* what, const std::string& text) {
 
 }  // namespace
 
-const nb::ndarray<nb::ro>& Borrowed::import(const char* what, nb::handle object, bool& writable) {
+const nb::ndarray<nb::ro>& Borrowed::import(const char* what, nb::handle given, bool& writable) {
+  nb::object object = nb::borrow(given);
+  if (nb::hasattr(object, "is_neg") && nb::cast<bool>(object.attr("is_neg")())) {
+    if (negated_ == Negated::refuse) {
+      reject(what, "has PyTorch's negative bit, so it cannot be used in place; see resolve_neg()");
+    }
+    object = object.attr("resolve_neg")();
+  }
   nb::ndarray<> mutable_array;
   nb::ndarray<nb::ro> array;
   writable = nb::try_cast(object, mutable_array, false);
@@ -61,17 +68,20 @@ const nb::ndarray<nb::ro>& Borrowed::import(const char* what, nb::handle object,
 }
 
 AnyView Borrowed::array_view(const char* what, nb::handle object, Layout layout,
-                             const std::string& dtype) {
+                             const std::string& dtype, Broadcast broadcast) {
   if (object.is_none()) return {};
   bool writable = false;
   const auto& array = import(what, object, writable);
-  if (array.ndim() != 4) reject(what, "has " + std::to_string(array.ndim()) + " axes; expected 4");
+  if (array.ndim() < broadcast.fewest_axes || array.ndim() > 4) {
+    reject(what, "has " + std::to_string(array.ndim()) + " axes; expected 4");
+  }
+  const std::size_t missing = 4 - array.ndim();
   const DType type = dtype_of(what, array.dtype(), dtype);
   std::array<std::int64_t, 4> extents{};
   std::array<std::int64_t, 4> strides{};
   for (std::size_t axis = 0; axis < 4; ++axis) {
-    extents.at(axis) = static_cast<std::int64_t>(array.shape(axis));
-    strides.at(axis) = extents.at(axis) > 1 ? array.stride(axis) : 0;
+    extents.at(axis) = axis < missing ? 1 : static_cast<std::int64_t>(array.shape(axis - missing));
+    strides.at(axis) = extents.at(axis) > 1 ? array.stride(axis - missing) : 0;
     if (!detail::is_block(type)) continue;
     // From bytes to scalars.
     std::int64_t& bytes = axis == 3 ? extents.at(axis) : strides.at(axis);
@@ -81,18 +91,21 @@ AnyView Borrowed::array_view(const char* what, nb::handle object, Layout layout,
     }
     bytes = bytes / block * detail::quant_block;
   }
+  if (extents[0] == 1) extents[0] = broadcast.batch;
   if (writable) return {const_cast<void*>(array.data()), type, layout, extents, strides};
   return {array.data(), type, layout, extents, strides};
 }
 
-ScaledView<AnyView> Borrowed::tensor(const char* what, nb::handle object) {
-  if (!nb::hasattr(object, "zero_points")) return {array_view(what, object, Layout::BHSD, ""), {}};
+ScaledView<AnyView> Borrowed::scaled_view(const char* what, nb::handle object,
+                                          Broadcast broadcast) {
+  if (!nb::hasattr(object, "zero_points"))
+    return {array_view(what, object, Layout::BHSD, "", broadcast), {}};
   const Layout layout = layout_of(what, nb::str(object.attr("layout")).c_str());
   const std::string dtype =
       object.attr("dtype").is_none() ? "" : nb::str(object.attr("dtype")).c_str();
-  return {array_view(what, object.attr("array"), layout, dtype),
-          array_view(what, object.attr("scales"), layout, ""),
-          array_view(what, object.attr("zero_points"), layout, "")};
+  return {array_view(what, object.attr("array"), layout, dtype, broadcast),
+          array_view(what, object.attr("scales"), layout, "", broadcast),
+          array_view(what, object.attr("zero_points"), layout, "", broadcast)};
 }
 
 const nb::ndarray<nb::ro>& Borrowed::import_flat(const char* what, nb::handle object) {

@@ -1,9 +1,10 @@
-// NumPy arrays and DLPack tensors as Fovea's views. Nothing is ever copied or converted.
+// NumPy arrays and DLPack tensors as Fovea's views. Nothing is ever converted.
 #pragma once
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -14,21 +15,40 @@ namespace fovea::python {
 
 namespace nb = nanobind;
 
+// PyTorch's negative bit says that a tensor's memory has the opposite sign, and DLPack drops it. A
+// copy can stand in only for what is read during one call.
+enum class Negated : std::uint8_t { refuse, copy };
+
 // Keeps the memory of the views that it makes alive. None gives a view that is "not given".
 class Borrowed {
  public:
-  // From a fovea.View, or from a bare array, which is taken as BHSD.
-  ScaledView<AnyView> tensor(const char* what, nb::handle object);
+  Borrowed() = default;
+  explicit Borrowed(Negated negated) : negated_(negated) {}
+
+  // From a fovea.View, or from a bare array, which is taken as BHSD. A batch of 1 is broadcast.
+  ScaledView<AnyView> tensor(const char* what, nb::handle object, std::int64_t batch = 1) {
+    return scaled_view(what, object, {batch, 4});
+  }
   AnyView view(const char* what, nb::handle object) { return tensor(what, object).codes; }
+  // Its leading axes may be left out.
+  AnyView mask(nb::handle object) { return scaled_view("dense_mask", object, {1, 1}).codes; }
 
   Indices indices(const char* what, nb::handle object);
   Floats floats(const char* what, nb::handle object);
 
  private:
+  struct Broadcast {
+    std::int64_t batch;
+    std::size_t fewest_axes;
+  };
+
+  ScaledView<AnyView> scaled_view(const char* what, nb::handle object, Broadcast broadcast);
   const nb::ndarray<nb::ro>& import(const char* what, nb::handle object, bool& writable);
   const nb::ndarray<nb::ro>& import_flat(const char* what, nb::handle object);
-  AnyView array_view(const char* what, nb::handle object, Layout layout, const std::string& dtype);
+  AnyView array_view(const char* what, nb::handle object, Layout layout, const std::string& dtype,
+                     Broadcast broadcast);
 
+  Negated negated_ = Negated::refuse;
   std::vector<nb::ndarray<nb::ro>> arrays_;
 };
 

@@ -73,6 +73,15 @@ def test_read_only_and_broadcast_inputs_are_accepted():
     np.testing.assert_allclose(attend(q, k, k, kv_len=5), reference(q, k, k), atol=1e-5)
 
 
+@pytest.mark.parametrize("mask_shape", [(5,), (3, 5), (2, 3, 5), (4, 1, 1, 5)])
+@pytest.mark.parametrize("batches", [(1, 4, 4), (4, 1, 1), (1, 1, 4)])
+def test_batches_and_masks_broadcast(batches, mask_shape):
+    q, k, v = (normal(batch, 2, n, 8) for batch, n in zip(batches, (3, 5, 5), strict=True))
+    bias, out = normal(*mask_shape), np.empty((4, 2, 3, 8), "f")
+    fovea.attention(q, k, v, out, kv_len=5, dense_mask=bias, block_map=fovea.BlockMap(bias))
+    np.testing.assert_allclose(out, reference(q, k, v, bias), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("change", "error", "text"),
     [
@@ -80,6 +89,7 @@ def test_read_only_and_broadcast_inputs_are_accepted():
         ({"kernel": "fast"}, fovea.Error, "kernel is 'fast'"),
         ({"q": np.zeros((1, 1, 1, 8))}, TypeError, "q has an unsupported element type"),
         ({"q": normal(1, 1, 8)}, TypeError, "q has 3 axes"),
+        ({"q": normal(2, 1, 1, 8)}, fovea.Error, "batch"),
         ({"k": [1.0]}, TypeError, "k is not a NumPy array"),
         ({"k": normal(1, 1, 5, 8)[:, :, ::-1]}, fovea.Error, "sequence stride -8"),
         ({"k": fovea.View(normal(1, 1, 5, 8), "SBHD")}, TypeError, "layout 'SBHD'"),
