@@ -8,14 +8,14 @@ check_python() {
   python_environment interop nanobind numpy 'onnx>=1.23' pytest
   build_python_module interop
   build/venv-interop/bin/python integrations/python/examples/decode.py
-  build/venv-interop/bin/python -m pytest -q -s $python_tests/test_module.py $python_tests/test_onnx.py
+  build/venv-interop/bin/python -m pytest -q -s $python_tests/test_{module,fork,onnx}.py
 }
 
 check_transformers() {
   python_environment interop nanobind pytest torch 'transformers>=5.27'
   build_python_module interop
   follow docs/transformers.md "Run a model"
-  build/venv-interop/bin/python -m pytest -q -s $python_tests/test_transformers.py $python_tests/test_smollm2.py
+  build/venv-interop/bin/python -m pytest -q -s $python_tests/test_{torch,transformers*,smollm2}.py
 }
 
 check_llama_cpp() {

@@ -1,0 +1,100 @@
+"""Models and settings that the sweep's default configs do not reach."""
+
+import copy
+import warnings
+
+import pytest
+import torch
+import transformers
+from model_runs import TOKENS, agree, forward, generate, inputs_for, twins
+from tiny_models import build, first_that_runs
+
+
+@pytest.mark.parametrize("padding", [0, 4])
+@pytest.mark.parametrize("keep", [1, 2, 9])
+def test_gemma4_drops_leading_queries(served, keep, padding):
+    eager, model = twins("gemma4_text", num_kv_shared_layers=2)
+    expected = forward(eager, padding, logits_to_keep=keep)
+    assert agree(forward(model, padding, logits_to_keep=keep), expected)
+    assert len(served) == 4
+
+
+def test_chosen_blocks_are_refused():
+    indexed = {"layer_types": ["indexed_attention"] * 4, "index_n_heads": 2}
+    _, model = twins("minimax_m3_vl_text", **indexed, index_block_size=2, index_topk_blocks=2)
+    with pytest.raises(ValueError, match=r"Fovea.*block_indices"):
+        forward(model)
+
+
+def test_an_unknown_keyword_is_refused_and_a_tokenizers_is_not():
+    eager, model = twins("llama")
+    assert agree(forward(model, token_type_ids=torch.zeros(2, TOKENS)), forward(eager))
+    with pytest.raises(ValueError, match=r"Fovea.*key_bonus"):
+        forward(model, key_bonus=torch.ones(TOKENS))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"position_ids": torch.arange(6).repeat(1, 2), "use_cache": False},  # packed sequences
+        {"is_causal": False},
+    ],
+)
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+def test_other_patterns(name, options):
+    eager, model = twins(name)
+    assert agree(forward(model, **options), forward(eager, **options))
+    assert not agree(forward(model, **options), forward(eager))
+
+
+def test_weights_are_eagers_at_padding_too():
+    with torch.no_grad():
+        expected, actual = (
+            model(**inputs_for(model, 4), output_attentions=True).attentions
+            for model in twins("mistral")
+        )
+    assert len(actual) == 4
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
+
+
+def test_inference_mode_and_compile():
+    eager, model = twins("mistral")
+    with torch.inference_mode():
+        assert agree(generate(model, 4), generate(eager, 4))
+    model.compile(backend="eager")
+    assert agree(forward(model, 4), forward(eager, 4))
+
+
+@pytest.mark.parametrize("name", ["bloom", "xglm", "gpt_neo", "git", "mamba"])
+def test_a_model_that_never_calls_fovea_says_so(served, name):
+    config, model = first_that_runs(name, "causal", forward)
+    expected = forward(model, 4)
+    with pytest.warns(UserWarning, match="never calls Fovea"):
+        assert agree(forward(build(config, "causal", "fovea"), 4), expected)
+    with pytest.warns(UserWarning, match="never calls Fovea"):
+        model.set_attn_implementation("fovea")
+    assert agree(forward(model, 4), expected)
+    assert not served
+
+
+@pytest.mark.parametrize(
+    ("request_", "unserved"),
+    [
+        ("fovea", ["MegatronBertModel"]),
+        ({"encoder": "fovea"}, ["MegatronBertModel"]),
+        ({"decoder": "fovea"}, []),
+    ],
+)
+def test_only_the_sub_model_that_never_calls_fovea_says_so(request_, unserved):
+    encoder, _ = first_that_runs("megatron-bert", "masked", forward)
+    decoder, _ = first_that_runs("bert", "causal", forward)
+    config = transformers.EncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder)
+    make = transformers.AutoModelForSeq2SeqLM.from_config
+    for choose in (
+        lambda: make(copy.deepcopy(config), attn_implementation=request_),
+        lambda: make(copy.deepcopy(config)).set_attn_implementation(request_),
+    ):
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            choose()
+        assert [str(x.message).split()[0] for x in said if "Fovea" in str(x.message)] == unserved
