@@ -14,7 +14,7 @@ list(TRANSFORM rows REPLACE "^([^,]+)(,.+),([01]),([0-9]+),[^,]+$" "{\"\\1\"\\2,
 string(JOIN "" rows ${rows})
 file(CONFIGURE OUTPUT workloads.inc CONTENT "${rows}")
 
-add_library(fovea_bench_harness STATIC harness/call.cpp harness/machine.cpp harness/native_kernels.cpp
+add_library(fovea_bench_harness STATIC harness/call.cpp harness/machine.cpp harness/many_cores.cpp harness/native_kernels.cpp
             harness/pool.cpp harness/suite.cpp harness/table.cpp harness/workloads.cpp)
 target_include_directories(fovea_bench_harness PUBLIC . PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(fovea_bench_harness PUBLIC fovea_native fovea_reference benchmark::benchmark gflags)

@@ -7,9 +7,10 @@
 #include <map>
 
 #include "harness/call.hpp"
+#include "harness/many_cores.hpp"
 #include "harness/table.hpp"
 
-DEFINE_string(sections, "addressing,masks,cliffs,precision,scaling,auto",
+DEFINE_string(sections, "addressing,masks,cliffs,precision,scaling,auto,cores",
               "Comma-separated sections to run");
 
 namespace bench {
@@ -180,14 +181,17 @@ void run() {
   const Machine machine;
   std::map<std::string, Section> sections;
   std::vector<Choice> automatic;
+  bool cores = false;
   for (const std::string& name : split_at_commas(FLAGS_sections)) {
     if (name == "auto") {
       automatic = choices();
+    } else if (name == "cores") {
+      cores = true;
     } else if (makers.count(name) != 0) {
       sections[name] = makers.at(name)();
     } else {
       fail("--sections has '" + name +
-           "'; expected addressing, masks, cliffs, precision, scaling or auto");
+           "'; expected addressing, masks, cliffs, precision, scaling, auto or cores");
     }
   }
   const Timing planning = Measurement(Case{workload("decode-1k")}).time_planning();
@@ -196,6 +200,7 @@ void run() {
   machine.print();
   for (const auto& [name, rows] : sections) print(name, rows, machine);
   if (!automatic.empty()) print(automatic, machine);
+  if (cores) print_many_cores();
   std::printf("\nChecking and planning one call: %.0f ns\n", planning.seconds() * 1e9);
 }
 
@@ -203,7 +208,7 @@ void run() {
 }  // namespace bench
 
 int main(int argc, char** argv) {
-  bench::initialize(argc, argv,
-                    "Times rings, pages, dense masks, awkward inputs and Auto's choice.");
+  bench::initialize(
+      argc, argv, "Times rings, pages, dense masks, awkward inputs, Auto's choice and many cores.");
   bench::run();
 }

@@ -169,8 +169,10 @@ TEST(AbsurdSizes, InAppend) {
     const Addressing addressing = f.addressing();
     const Destination where = f.destination();
     fovea::Status status;
-    static_cast<void>(detail::check_cache(status, write.to, write.to, rule_of(addressing)) &&
-                      detail::check_writes(status, &write, 1, rule_of(addressing), rule_of(where)));
+    static_cast<void>(
+        detail::check_cache(status, write.to, write.to, detail::contents_of(addressing)) &&
+        detail::check_writes(status, &write, 1, detail::contents_of(addressing),
+                             detail::contents_of(where)));
     return status;
   });
 }

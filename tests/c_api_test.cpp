@@ -25,7 +25,7 @@ fovea_indices c_indices(const fovea::Indices& x) {
 }
 
 fovea_cache c_cache(const Scenario& s) {
-  const auto rule = rule_of(s.cache().addressing);
+  const auto rule = fovea::detail::contents_of(s.cache().addressing);
   return {c_tensor(s.k.scaled()),
           c_tensor(s.v.scaled()),
           static_cast<int>(s.spec.cache),

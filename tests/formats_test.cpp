@@ -19,8 +19,9 @@ Buffer encode(const fovea::detail::KernelTable& isa, const Format& format,
   Buffer stored(format, {1, 1, tokens, dim});
   isa.write_tokens(
       fovea::detail::lower_operand(fovea::view<fovea::BSHD>(values.data(), {1, tokens, 1, dim})),
-      fovea::detail::lower_operand(stored.scaled()), rule_of(fovea::Addressing{}),
-      rule_of(fovea::Destination{0}));
+      fovea::detail::lower_operand(stored.scaled()),
+      fovea::detail::contents_of(fovea::Addressing{}),
+      fovea::detail::contents_of(fovea::Destination{0}));
   return stored;
 }
 

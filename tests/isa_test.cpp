@@ -7,7 +7,7 @@
 #include <random>
 
 #include "fovea/fovea.hpp"
-#include "fovea/simd/isa/portable.hpp"
+#include "fovea/isa/portable.hpp"
 #include "support/engines.hpp"
 #include "support/primitives.hpp"
 
@@ -60,8 +60,7 @@ PrimitiveInputs random_inputs(std::mt19937& random) {
   scramble(in.bytes);
   scramble(in.words);
   scramble(in.weights, 128);
-  scramble(in.q8);
-  scramble(in.q4);
+  scramble(in.rows);
   return in;
 }
 
@@ -72,27 +71,28 @@ bool agree(double actual, double expected, double tolerance) {
 
 void expect_dots(const IsaProbe& probe, const PrimitiveOutputs& actual,
                  const PrimitiveOutputs& expected) {
-  const auto same = [&](auto member, int words = 0) {
-    const std::size_t bytes =
-        words > 0 ? 4 * static_cast<std::size_t>(words) : sizeof(actual.*member);
+  const auto same_bits = [&](const float* a, const float* b) {
     // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are the result.
-    return std::memcmp(actual.*member, expected.*member, bytes) == 0;
+    return std::memcmp(a, b, 4 * static_cast<std::size_t>(probe.lanes)) == 0;
   };
+  const auto same = [&](auto member) { return same_bits(actual.*member, expected.*member); };
   using Out = PrimitiveOutputs;
   if (probe.i16_dots) {
-    EXPECT_TRUE(same(&Out::i16_dots, probe.lanes));
-    EXPECT_TRUE(same(&Out::joined_halves, probe.lanes));
-    EXPECT_TRUE(same(&Out::widened));
+    EXPECT_TRUE(same(&Out::i16_dots));
+    EXPECT_TRUE(same(&Out::i16_products));
+    EXPECT_TRUE(same(&Out::shorts));
   }
   if (probe.i8_dots) {
-    EXPECT_TRUE(same(&Out::i8_dots, probe.lanes));
-    EXPECT_TRUE(same(&Out::joined_bytes, probe.lanes));
+    EXPECT_TRUE(same(&Out::i8_dots));
+    EXPECT_TRUE(same(&Out::pair_dots));
+    EXPECT_TRUE(same(&Out::signed_dots));
+    EXPECT_TRUE(same(&Out::quads));
     EXPECT_TRUE(same(&Out::interleaved));
-    EXPECT_TRUE(same(&Out::low_bytes));
+    for (int i = 0; i < 4; ++i) EXPECT_TRUE(same_bits(actual.halves[i], expected.halves[i]));
   }
   if (probe.bf16_dots) {
-    EXPECT_TRUE(same(&Out::bf16_dots, probe.lanes));
-    EXPECT_TRUE(same(&Out::joined_bf16, probe.lanes));
+    EXPECT_TRUE(same(&Out::bf16_dots));
+    EXPECT_TRUE(same(&Out::joined_bf16));
   }
 }
 

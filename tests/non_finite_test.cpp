@@ -73,6 +73,29 @@ TEST(NotANumber, InAKeyOrValueReachesOnlyTheRowsThatSeeIt) {
   }
 }
 
+TEST(NotANumber, OrAnInfinityInOneFeatureOfAValueSparesTheOthers) {
+  for (const double bad : {not_a_number, -hidden}) {
+    for (const Format& v : {Format{}, {DType::f16, Layout::BHDS}, {DType::bf16, Layout::BSHD}}) {
+      Spec spec = lengths(40, 700, causal());
+      spec.q_heads = spec.kv_heads = 2;
+      spec.scale.reset();
+      spec.v = v;
+      Scenario s(spec);
+      s.set_v([&](const Place& key, int64_t d) {
+        return key.head == 1 && key.token == 683 && d == 7 ? bad : wave(key, d);
+      });
+      const auto expected = s.expected();
+      for (const Engine& engine : engines()) {
+        s.run(engine, {3});
+        EXPECT_EQ(mismatch(s, expected), "") << engine.name();
+        EXPECT_TRUE(std::isfinite(s.output({0, 1, 22})[7]) &&
+                    std::isfinite(s.output({0, 1, 23})[6]));
+        EXPECT_EQ(std::fpclassify(s.output({0, 1, 23})[7]), std::fpclassify(bad)) << engine.name();
+      }
+    }
+  }
+}
+
 TEST(NotANumber, InAValueStaysEvenAtAWeightOfZero) {
   const auto prepare = [](Scenario& s) {
     s.set_dense([](const Place&, int64_t key) { return key == 1 ? -1e4 : 0; });

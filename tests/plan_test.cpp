@@ -99,7 +99,7 @@ void expect_even_shares(const Scenario& s, const Engine& engine) {
   std::vector<char> memory = memory_for(plan);
   std::vector<int64_t> pairs(4);
   for (int worker = 0; worker < 4; ++worker) {
-    state_of(plan).job.problem.pairs_computed = pairs.data() + worker;
+    fovea::detail::contents_of(plan).job.problem.pairs_computed = pairs.data() + worker;
     ASSERT_TRUE(plan.run(worker, {memory.data(), memory.size()}).ok());
   }
   const auto [least, most] = std::minmax_element(pairs.begin(), pairs.end());

@@ -1,6 +1,7 @@
 // The narrow dots: bf16 throughout, and Precision::fast. Each call has rows enough to use them.
 #include <random>
 
+#include "fovea/fovea.hpp"
 #include "support/known_answers.hpp"
 
 namespace support {
@@ -44,7 +45,7 @@ TEST(Precision, Bf16ThroughoutInEveryLayout) {
 
 TEST(Precision, FastRoundsOnlyWhereItIsAskedTo) {
   for (const Engine& engine : engines()) {
-    for (const DType dtype : {DType::f32, DType::q8_0}) {
+    for (const DType dtype : {DType::f32, DType::q8_0, DType::i8}) {
       Scenario scenario(fast_spec(dtype));
       scenario.run(engine);
       const auto fast = scenario.out.bytes();
@@ -77,6 +78,69 @@ TEST(Precision, OutlyingFeaturesOfKeysLeaveTheOthersVisible) {
   expect_within_bounds(scenario);
 }
 
+// Feature `d` of a tensor of `scenario` becomes `factor` times as large.
+void stretch(Scenario& scenario, void (Scenario::*set)(const Fill&), int64_t feature,
+             double factor) {
+  std::mt19937 random(static_cast<unsigned>(feature));
+  std::normal_distribution<double> normal;
+  (scenario.*
+   set)([&](const Place&, int64_t d) { return normal(random) * (d == feature ? factor : 1); });
+}
+
+// Of the output's features from `first` on.
+double error_of(const Scenario& scenario, const std::vector<Scenario::Expected>& expected,
+                int first = 0) {
+  reference::Error error;
+  auto next = expected.begin();
+  scenario.for_each_row([&](const Place& row) {
+    const Values out = scenario.output(row);
+    const Values& right = next++->row.out;
+    error.add({out.begin() + first, out.end()}, {right.begin() + first, right.end()});
+  });
+  return error.relative();
+}
+
+TEST(Precision, AnOutlyingFeatureOfValuesFlattensNoOtherBlock) {
+  for (const DType dtype : {DType::q8_0, DType::q4_0}) {
+    for (const double factor : {100.0, 1e4}) {
+      Scenario scenario(fast_spec(dtype, 128, 128));
+      stretch(scenario, &Scenario::set_v, 5, factor);
+      const auto expected = scenario.expected();
+      for (const Engine& engine : engines()) {
+        scenario.run(engine);
+        EXPECT_LE(error_of(scenario, expected, 32), 2e-2) << engine.name() << ", " << factor;
+      }
+    }
+  }
+}
+
+// ggml rounds Q to q8_0 against a quantized K. V is f32 here, so the scores are all that is
+// rounded.
+TEST(Precision, BesideOutlyingFeaturesScoresAreNoWorseThanGgmls) {
+  for (const DType dtype : {DType::q8_0, DType::q4_0}) {
+    for (const auto set : {&Scenario::set_q, &Scenario::set_k}) {
+      Spec spec = fast_spec(dtype, 128, 32);
+      spec.v.dtype = DType::f32;
+      Scenario scenario(spec);
+      stretch(scenario, set, 3, 30);
+      const auto expected = scenario.expected();
+      Scenario ggml(spec);
+      stretch(ggml, set, 3, 30);
+      Buffer rounded({DType::q8_0}, scenario.q.extents());
+      ASSERT_TRUE(fovea::append(rounded.view(), scenario.q.view(), 0).ok());
+      ggml.set_q([&](const Place& row, int64_t d) {
+        return rounded.get(row)[static_cast<std::size_t>(d)];
+      });
+      ggml.run(gemm_engine());
+      for (const Engine& engine : engines()) {
+        scenario.run(engine);
+        // The codes are ggml's, but its f16 scales move its error by a few percent either way.
+        EXPECT_LE(error_of(scenario, expected), 1.05 * error_of(ggml, expected)) << engine.name();
+      }
+    }
+  }
+}
+
 TEST(Precision, ZerosAndNegativeScales) {
   for (const DType dtype : narrow_types) {
     Scenario scenario(fast_spec(dtype));
@@ -88,7 +152,14 @@ TEST(Precision, ZerosAndNegativeScales) {
   }
   Scenario scenario(fast_spec(DType::q8_0));
   auto* const blocks = static_cast<fovea::q8_0*>(const_cast<void*>(scenario.v.view().data()));
-  for (int i = 0; i < 900; i += 2) blocks[i].d.bits ^= 0x8000;
+  for (int i = 0; i < 900; i += 2) {
+    blocks[i].d.bits ^= 0x8000;
+    blocks[i].qs[i % 32] = -128;
+  }
+  expect_within_bounds(scenario);
+  scenario = Scenario(fast_spec(DType::i8));
+  auto* const scales = static_cast<float*>(const_cast<void*>(scenario.v.scaled().scales.data()));
+  for (int i = 0; i < 300; i += 3) scales[i] = -scales[i];
   expect_within_bounds(scenario);
 }
 

@@ -31,6 +31,28 @@ TEST(SameBits, WhateverTheWorkersAndPhases) {
   });
 }
 
+TEST(SameBits, HoweverManyWorkersShareTheSplitsOfARow) {
+  for (const SequenceSpec& sequence : {SequenceSpec{1, 16500}, {3, 4800}, {20, 6700}}) {
+    Spec spec;
+    spec.q_heads = 8;
+    spec.kv_heads = sequence.q_len == 3 ? 2 : 1;
+    spec.key_dim = spec.value_dim = 8;
+    spec.sequences = {sequence};
+    spec.sinks.assign(8, 1);
+    Scenario scenario(spec);
+    const auto expected = scenario.expected();
+    for (const Engine& engine : engines("Auto")) {
+      scenario.run(engine);
+      EXPECT_EQ(mismatch(scenario, expected), "") << engine.name();
+      const auto serial = results(scenario);
+      for (const int workers : {2, 3, 5, 11, 37, 64, 150}) {
+        scenario.run(engine, {workers});
+        EXPECT_TRUE(results(scenario) == serial) << engine.name() << ", " << workers << " workers";
+      }
+    }
+  }
+}
+
 TEST(SameBits, WhetherHiddenBlocksAreSkippedOrMasked) {
   for_each_random_call(600000, [](Scenario& scenario, const Engine& engine, const auto& skipped) {
     if (engine.uses_eigen()) return;
@@ -113,7 +135,7 @@ TEST(SameBits, WhateverAHiddenKeyHolds) {
     });
     for (const Engine& engine : engines()) {
       std::vector<std::vector<Values>> outcomes;
-      for (const double filler : {0.0, std::nan(""), infinity, 1e30}) {
+      for (const double filler : {0.0, std::nan(""), infinity, 1e30, 6e4, -5e5}) {
         const Fill fill = [&](const Place& key, int64_t d) {
           return secret(key.token) ? filler : wave(key, d);
         };

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <iostream>
+#include <map>
 
 #include "support/random_spec.hpp"
 
@@ -22,21 +23,49 @@ TEST(Sweep, CoversEveryKernel) {
   EXPECT_GE(engines().size(), 5U);
 }
 
+constexpr unsigned sweep_parts = 4;
+constexpr unsigned calls_per_part = 250;
+
+// Visits a call in the exact precision, and every other one in the fast precision too.
+template <class Visit>
+void visit_call(unsigned part, unsigned index, const Visit& visit) {
+  const unsigned seed = part * 100000 + index;
+  SCOPED_TRACE("seed " + std::to_string(seed));
+  Scenario scenario = random_scenario(seed);
+  visit(scenario, static_cast<int>(1 + seed % 3));
+  if (seed % 2 == 0) return;
+  scenario.spec.precision = fovea::Precision::fast;
+  visit(scenario, 2);
+}
+
 class RandomCalls : public testing::TestWithParam<unsigned> {};
 
 TEST_P(RandomCalls, MatchTheReference) {
-  for (unsigned i = 0; i < sweep_size(250) && !HasFailure(); ++i) {
-    const unsigned seed = GetParam() * 100000 + i;
-    SCOPED_TRACE("seed " + std::to_string(seed));
-    Scenario scenario = random_scenario(seed);
-    expect_right_everywhere(scenario, static_cast<int>(1 + seed % 3));
-    if (seed % 2 == 0) continue;
-    scenario.spec.precision = fovea::Precision::fast;
-    expect_right_everywhere(scenario, 2);
-  }
+  for (unsigned i = 0; i < sweep_size(calls_per_part) && !HasFailure(); ++i)
+    visit_call(GetParam(), i, expect_right_everywhere);
 }
 
-INSTANTIATE_TEST_SUITE_P(Sweep, RandomCalls, testing::Range(0U, 4U));
+INSTANTIATE_TEST_SUITE_P(Sweep, RandomCalls, testing::Range(0U, sweep_parts));
+
+// Every kind of product that an ISA compiles for a format must be chosen by some call above.
+TEST(Sweep, ReachesEveryProductThatAutoCanChoose) {
+  if (sweep_size(100) < 100) GTEST_SKIP() << "only the whole sweep can reach them all";
+  static std::map<std::string, int> uses;
+  static std::string isa;
+  const auto observe = [](const char* product, DType type, bool chosen) {
+    uses[isa + ": " + product + " on " + fovea::name(type)] += chosen ? 1 : 0;
+  };
+  for (unsigned i = 0; i < sweep_parts * calls_per_part; ++i) {
+    visit_call(i / calls_per_part, i % calls_per_part, [&](Scenario& scenario, int /*workers*/) {
+      for (const Engine& engine : engines("Auto")) {
+        isa = engine.isa;
+        scenario.run(engine, {1, fovea::Phases::two, false, observe});
+      }
+    });
+  }
+  EXPECT_GE(uses.size(), 32 * engines("Auto").size());  // the f32 products alone are as many
+  for (const auto& [product, count] : uses) EXPECT_GT(count, 0) << product;
+}
 
 TEST(Sweep, EveryLayoutPairAndFloatType) {
   const auto layouts = {Layout::BSHD, Layout::BHSD, Layout::BHDS};
@@ -127,7 +156,7 @@ TEST(Sweep, ManyHeadsWalkedTogether) {
   }
 }
 
-TEST(Sweep, HeadsStreamedSideBySideGiveTheSameBitsAsAlone) {
+TEST(Sweep, HeadsWalkedTogetherGiveTheSameBitsAsAlone) {
   for (const auto& [kv_heads, group] : {std::pair{4, 1}, {13, 1}, {6, 2}}) {
     for (const Format& v : {Format{}, Format{DType::i8}, Format{DType::bf16, Layout::BHDS}}) {
       Spec spec;
@@ -137,7 +166,7 @@ TEST(Sweep, HeadsStreamedSideBySideGiveTheSameBitsAsAlone) {
       spec.sequences = {{1, 700}};
       spec.cache = CacheKind::ring;
       spec.mask = sliding(601);
-      spec.k = {DType::f16, kv_heads == 13 ? Layout::BSHD : Layout::BHSD};
+      spec.k = {DType::f16, Layout::BSHD};
       spec.v = v;
       Scenario scenario(spec);
       expect_right_everywhere(scenario, 1);

@@ -83,9 +83,9 @@ class Call {
   // What fovea::attention does, the allocation of its workspace included.
   void attend(const Cache& cache) const {
     fovea::Plan made = plan(cache);
-    state_of(made).job.problem.visit_hidden = c_.visit_hidden;
+    fovea::detail::contents_of(made).job.problem.visit_hidden = c_.visit_hidden;
     Executor threads = executor();
-    require(fovea::detail::execute(state_of(made), threads));
+    require(fovea::detail::execute(fovea::detail::contents_of(made), threads));
   }
 
   void append() const {

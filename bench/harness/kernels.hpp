@@ -4,7 +4,7 @@
 #include <string>
 
 #include "fovea/cache/destination.hpp"
-#include "fovea/plan/plan.hpp"
+#include "fovea/run/plan.hpp"
 #include "harness/suite.hpp"
 #include "reference/reference.hpp"
 

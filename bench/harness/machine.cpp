@@ -7,8 +7,8 @@
 #include <cstdio>
 #include <fstream>
 
-#include "fovea/simd/native.hpp"
-#include "fovea/simd/shuffles.hpp"
+#include "fovea/isa/native.hpp"
+#include "fovea/isa/vectors.hpp"
 #include "harness/pool.hpp"
 #include "harness/table.hpp"
 
@@ -31,7 +31,7 @@ template <int N>
 void keep(const Vectors<N>& sums) {
   FOVEA_UNROLL
   for (int i = 0; i < N; ++i)
-    benchmark::DoNotOptimize(fovea::detail::first_lane<Isa>(Isa::opaque(sums[i])));
+    benchmark::DoNotOptimize(fovea::detail::lanes_of<Isa>(Isa::opaque(sums[i])).at[0]);
 }
 
 void run_fmas() {

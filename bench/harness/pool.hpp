@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "fovea/core/view.hpp"
+#include "fovea/tensor/view.hpp"
 
 namespace bench {
 

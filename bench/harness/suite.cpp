@@ -72,6 +72,8 @@ Executor executor() {
 #endif
 }
 
+int rounds() { return FLAGS_rounds; }
+
 Timing::Timing(const std::string& name, const std::function<void()>& work) : name_(name) {
   if (!best_seconds.emplace(name, std::nan("")).second) return;
   const auto timed = [work](benchmark::State& state) {

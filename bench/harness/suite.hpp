@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "fovea/plan/executors.hpp"
+#include "fovea/run/executors.hpp"
 
 namespace bench {
 
@@ -21,6 +21,9 @@ using Executor = fovea::Serial;
 
 // With --threads workers.
 Executor executor();
+
+// What --rounds says.
+int rounds();
 
 class Timing {
  public:

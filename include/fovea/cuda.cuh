@@ -11,6 +11,9 @@
 #include "fovea/cuda/launch.cuh"
 
 namespace fovea::cuda {
+
+using Stream = detail::gpu::Stream;  // cudaStream_t
+
 inline namespace FOVEA_ABI {
 
 // Shapes as in fovea::attention. q, cache.k and cache.v are all f16 or all bf16, with head dims up
@@ -20,12 +23,11 @@ inline namespace FOVEA_ABI {
 // rather than scanned by every block.
 template <class Kernel = kernel::Auto, class Q, class K, class V>
 Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
-                 const Options& options, detail::gpu::Stream stream,
-                 const Workspace& workspace = {}) {
+                 const Options& options, Stream stream, const Workspace& workspace = {}) {
   Status status;
   detail::gpu::Call call = detail::gpu::lower_call(q, cache, out);
   if (!detail::gpu::complete_call(status, call, options)) return status;
-  return detail::gpu::run_call<Kernel, detail::FormatOf<K>>(call, stream, workspace);
+  return detail::gpu::run_call<Kernel, detail::ElementOf<K>>(call, stream, workspace);
 }
 
 // For this call, whatever its lengths are. 0 if the call is invalid.
@@ -42,31 +44,33 @@ std::size_t workspace_size(const Q& q, const KVCacheView<K, V>& cache, const Any
 // cache is not written. If a slot repeats, it gets elements of either token.
 template <class K, class V, class NewK, class NewV>
 Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
-              const Destination& where, detail::gpu::Stream stream) {
+              const Destination& where, Stream stream) {
   using detail::lower_operand;
   const detail::NamedWrite writes[] = {
       {"the new k", lower_operand(k), detail::key_names, lower_operand(cache.k)},
       {"the new v", lower_operand(v), detail::value_names, lower_operand(cache.v)}};
-  const detail::AddressingRule& addressing = rule_of(cache.addressing);
+  const detail::AddressingRule& addressing = detail::contents_of(cache.addressing);
   Status status;
   if (detail::gpu::check_linear_or_ring(status, addressing) &&
       detail::check_cache(status, writes[0].to, writes[1].to, addressing)) {
-    detail::gpu::check_and_launch(status, writes, 2, addressing, rule_of(where), stream);
+    detail::gpu::check_and_launch(status, writes, 2, addressing, detail::contents_of(where),
+                                  stream);
   }
   return status;
 }
 
 // The same for one tensor of a cache.
 template <class Target, class Source>
-Status append(const Target& target, const Source& source, const Destination& where,
-              detail::gpu::Stream stream, const Addressing& addressing = {}) {
+Status append(const Target& target, const Source& source, const Destination& where, Stream stream,
+              const Addressing& addressing = {}) {
   const detail::NamedWrite write{"the source", detail::lower_operand(source), detail::target_names,
                                  detail::lower_operand(target)};
   Status status;
-  if (detail::gpu::check_linear_or_ring(status, rule_of(addressing)) &&
+  if (detail::gpu::check_linear_or_ring(status, detail::contents_of(addressing)) &&
       detail::check_operand(status, write.names, write.to, detail::float_types) &&
-      detail::check_addressing(status, rule_of(addressing), write.to.values.extent)) {
-    detail::gpu::check_and_launch(status, &write, 1, rule_of(addressing), rule_of(where), stream);
+      detail::check_addressing(status, detail::contents_of(addressing), write.to.values.extent)) {
+    detail::gpu::check_and_launch(status, &write, 1, detail::contents_of(addressing),
+                                  detail::contents_of(where), stream);
   }
   return status;
 }

@@ -4,28 +4,26 @@
 #include "fovea/core/hide_macros.inc"
 
 #include "fovea/fovea.hpp"
-#include "fovea/kernels/gemm.hpp"
-#include "fovea/kernels/gqa.hpp"
-#include "fovea/kernels/worker.hpp"
-#include "fovea/simd/sleef_math.hpp"
+#include "fovea/isa/sleef_math.hpp"
+#include "fovea/run/gemm_kernels.hpp"
 
 namespace fovea {
 namespace detail {
 inline namespace FOVEA_ABI {
 
-template <template <class, class> class Kernel>
+template <template <class, class> class Softmax>
 struct EigenBackend {
   template <class K, class V>
   static Backend get() {
-    return Worker<NativeIsa, Kernel<NativeIsa, GemmMath>>::template backend<K, V>();
+    return Worker<NativeIsa>::backend<GemmKernel<NativeIsa, Softmax<NativeIsa, GemmMath>>, K, V>();
   }
 };
 
 template <>
-struct BackendOf<kernel::Gemm> : EigenBackend<GemmKernel> {};
+struct BackendOf<kernel::Gemm> : EigenBackend<GemmSoftmax> {};
 
 template <>
-struct BackendOf<kernel::Gqa> : EigenBackend<GqaKernel> {};
+struct BackendOf<kernel::Gqa> : EigenBackend<GqaSoftmax> {};
 
 }  // namespace FOVEA_ABI
 }  // namespace detail

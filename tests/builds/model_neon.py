@@ -8,16 +8,18 @@ import sys
 
 FMA_PIPES = 4
 ITERATIONS = 1000
+TYPES = ("f32", "f16")
 SOURCE = """
-#include "fovea/simd/decode_passes.hpp"
-#include "fovea/simd/flash_tile.hpp"
-#include "fovea/simd/native.hpp"
+#include "fovea/isa/native.hpp"
+#include "fovea/run/choose_products.hpp"
 using namespace fovea::detail;
-using Flash = FlashTile<Neon, Neon::flash_vectors>;
-void* used[] = {(void*)Flash::score, (void*)Flash::mix,
-                (void*)DecodePasses<Neon, float>::score, (void*)DecodePasses<Neon, float>::mix,
-                (void*)DecodePasses<Neon, fovea::f16>::score,
-                (void*)DecodePasses<Neon, fovea::f16>::mix};
+template <fovea::DType Type>
+void* decode_products[] = {(void*)StreamedRowsQk<Neon, Format<Type>>::template multiply<4>,
+                           (void*)StreamedRowsPv<Neon, Format<Type>>::template multiply<4>,
+                           (void*)StreamedColumnsQk<Neon, Format<Type>>::template multiply<4>,
+                           (void*)StreamedColumnsPv<Neon, Format<Type>>::template multiply<4>};
+void* used[] = {(void*)BroadcastQk<Neon>::multiply<4>, (void*)BroadcastPv<Neon>::multiply<4>,
+                decode_products<fovea::DType::f32>, decode_products<fovea::DType::f16>};
 """
 
 
@@ -54,10 +56,10 @@ def main():
     failed = modelled = 0
     print("NEON inner loops, modelled by llvm-mca for neoverse-v2:")
     for symbol, body in re.findall(r"^(_Z[\w.]+):\n(.*?)\.cfi_endproc", assembly, re.M | re.S):
-        name = re.sub(
-            r"fovea::(detail::\w+::)?|void |Neon, |\(.*", "", run("c++filt", symbol)
-        ).strip()
-        if not re.search(r"FlashTile.*::(score|mix)$|_(rows|strips)<4\b", name):
+        name = run("c++filt", symbol)
+        name = re.sub(r"Format<\(fovea::DType\)(\d)> ", lambda m: TYPES[int(m[1])], name)
+        name = re.sub(r"fovea::(detail::\w+::)?|void |Neon, |\(.*", "", name).strip()
+        if not name.endswith("::multiply<4>"):
             continue
         loop = main_loop(body)
         code = re.sub(r"\.L\d+", "0", "\n".join(loop))
@@ -71,7 +73,7 @@ def main():
         print(f"  {name:52} {share:4.0%} of FMA peak, {spills} spills{'  FAILED' if bad else ''}")
         failed += bad
         modelled += 1
-    sys.exit(1 if failed or modelled != 14 else 0)
+    sys.exit(1 if failed or modelled != 10 else 0)
 
 
 main()

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "fovea/cache/destination.hpp"
-#include "fovea/plan/plan.hpp"
+#include "fovea/run/plan.hpp"
 
 namespace device {
 

@@ -114,6 +114,7 @@ Row attend(const Values& query, const std::vector<const Key*>& keys, const Value
 void Error::add(const Values& actual, const Values& expected) {
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (std::isnan(actual.at(i)) && std::isnan(expected[i])) continue;
+    if (std::isinf(expected[i]) && actual[i] == expected[i]) continue;
     difference_ += (actual[i] - expected[i]) * (actual[i] - expected[i]);
     size_ += expected[i] * expected[i];
   }

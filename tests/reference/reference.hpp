@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "fovea/core/view.hpp"
+#include "fovea/tensor/view.hpp"
 
 namespace reference {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "fovea/plan/job.hpp"
+#include "fovea/run/job.hpp"
 
 namespace support {
 

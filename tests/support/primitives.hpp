@@ -4,7 +4,8 @@
 
 #include <cstdint>
 
-#include "fovea/simd/dots.hpp"
+#include "fovea/core/half.hpp"
+#include "fovea/isa/math.hpp"
 
 namespace support {
 
@@ -14,8 +15,7 @@ struct PrimitiveInputs {
   std::uint8_t bytes[32];
   float words[3][16];  // any bits
   float weights[16];   // bytes from 0 to 127
-  fovea::q8_0 q8[4];
-  fovea::q4_0 q4[4];
+  char rows[8][43];
 };
 
 enum Primitive {
@@ -43,33 +43,46 @@ struct PrimitiveOutputs {
   float of[primitive_count][16];
   float transposed[16][16];
   // As bits. Those of a kind of dot that the ISA lacks stay zero.
-  float i16_dots[16], joined_halves[16], widened[2][16];
-  float i8_dots[16], joined_bytes[16], interleaved[2][32], low_bytes[4];
+  float i16_dots[16], i16_products[16], shorts[16];
+  float i8_dots[16], pair_dots[16], signed_dots[16];
+  float quads[16], interleaved[16], halves[4][16];
   float bf16_dots[16], joined_bf16[16];
 };
 
 template <class Isa>
 void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
   const auto word = [&](int i) { return Isa::load(in.words[i]); };
+  const char* rows[8];
+  for (int i = 0; i < 8; ++i) rows[i] = in.rows[i];
   if constexpr (Isa::has_i16_dots) {
-    Isa::store(out.i16_dots,
-               Isa::from_integers(Isa::dot_i16(word(0), word(1), Isa::dot_i16(word(1), word(2)))));
-    Isa::store(out.joined_halves, Isa::template join<16>(word(0), word(1)));
-    for (int part = 0; part < 16 / Isa::lanes; ++part) {
-      Isa::store(out.widened[0] + part * Isa::lanes, Isa::widen_codes(in.q8[0], part));
-      Isa::store(out.widened[1] + part * Isa::lanes, Isa::widen_codes(in.q4[0], part));
-    }
+    Isa::store(out.i16_dots, Isa::from_integers(Isa::dot_i16(word(0), word(1), word(2))));
+    Isa::store(out.i16_products, Isa::multiply_i16(word(0), word(1)));
+    Isa::store(out.shorts, Isa::load_shorts(reinterpret_cast<const std::int8_t*>(in.bytes)));
   }
   if constexpr (Isa::has_i8_dots) {
-    Isa::store(out.i8_dots, Isa::dot_i8(Isa::load(in.weights), word(0), word(1)));
-    Isa::store(out.joined_bytes, Isa::template join<8>(word(0), word(1)));
-    const fovea::q8_0* const wide[] = {in.q8, in.q8 + 1, in.q8 + 2, in.q8 + 3};
-    const fovea::q4_0* const narrow[] = {in.q4, in.q4 + 1, in.q4 + 2, in.q4 + 3};
-    Isa::interleave_codes(wide, out.interleaved[0]);
-    Isa::interleave_codes(narrow, out.interleaved[1]);
-    fovea::detail::Vectors<Isa, 16 / Isa::lanes> all;
-    for (int i = 0; i < 16 / Isa::lanes; ++i) all[i] = Isa::load(in.words[0] + i * Isa::lanes);
-    Isa::store_low_bytes(out.low_bytes, all.at);
+    const auto weights = Isa::load(in.weights);
+    Isa::store(out.i8_dots, Isa::dot_i8(weights, word(0), word(1)));
+    Isa::store(out.pair_dots, Isa::dot_i8(weights, word(0), word(1)));
+    if constexpr (Isa::has_pair_sums)
+      Isa::store(out.pair_dots,
+                 Isa::widen_pairs(Isa::add_pairs(weights, word(0), Isa::splat(0)), word(1)));
+    // A shortcut must equal what it stands for.
+    Isa::store(out.signed_dots, Isa::dot_i8(weights, word(0), word(1)));
+    if constexpr (Isa::moves_signs)
+      Isa::store(out.signed_dots, Isa::dot_signed_i8(word(0), weights, word(1)));
+    Isa::store(out.quads, Isa::load_quads(rows, 2, 3));
+    Isa::store(out.interleaved, Isa::load_interleaved(rows, 2, 3));
+    for (int part = 0; part < 2; ++part) {
+      typename Isa::Vec x[] = {Isa::load_interleaved(rows, 2, 3 + 8 * part),
+                               Isa::load_interleaved(rows, 2, 19 + 8 * part)};
+      if constexpr (Isa::interleaves_halves) {
+        typename Isa::Vec crossed[2];
+        Isa::interleave_halves(rows, 2, 3, part, crossed);
+        x[0] = Isa::template evens<2>(crossed[0], crossed[1]);
+        x[1] = Isa::template odds<2>(crossed[0], crossed[1]);
+      }
+      for (int half = 0; half < 2; ++half) Isa::store(out.halves[2 * half + part], x[half]);
+    }
   }
   if constexpr (Isa::has_bf16_dots) {
     Isa::store(out.joined_bf16, Isa::join_bf16(Isa::load(in.b), Isa::load(in.c)));
@@ -106,14 +119,15 @@ void run_primitives(const PrimitiveInputs& in, PrimitiveOutputs& out) {
   Isa::store(out.of[maximum], Isa::max(b, a));
   Isa::store(out.of[if_less], Isa::if_less(a, b, c, Isa::splat(7)));
   Isa::store(out.of[if_equal], Isa::if_equal(a, b, c, Isa::splat(7)));
-  Isa::store(out.of[to_exponent], Isa::shift_to_exponent(Isa::opaque(b)));
+  Isa::store(out.of[to_exponent],
+             Isa::on_bits([](auto bits) { return bits << 23; }, Isa::opaque(b)));
   Isa::store(out.of[multiply_add], Isa::fma(b, b, c * c));
   Isa::store(out.of[exponential], Math::exp(Isa::splat(0) - Isa::max(Isa::splat(0) - a, a)));
   Isa::store(out.of[hyperbolic_tangent], Math::tanh(a));
   fovea::detail::Vectors<Isa, Isa::lanes> square;
   for (int i = 0; i < Isa::lanes; ++i) square[i] = Isa::load(in.square[i]);
-  fovea::detail::store_sums<Isa>(out.of[lane_sums], square);
-  fovea::detail::transpose<Isa>(square);
+  Isa::store(out.of[lane_sums], fovea::detail::reduce_each<fovea::detail::Add>(square)[0]);
+  fovea::detail::transpose(square);
   for (int i = 0; i < Isa::lanes; ++i) Isa::store(out.transposed[i], square[i]);
   run_dots<Isa>(in, out);
 }

@@ -6,7 +6,7 @@
 #define xsimd FOVEA_JOIN(xsimd_, FOVEA_TEST_PROBE, , , , )
 
 #include "fovea/core/config.hpp"
-#include "fovea/simd/native.hpp"
+#include "fovea/isa/native.hpp"
 #include "support/primitives.hpp"
 
 const support::IsaProbe support::FOVEA_TEST_PROBE = support::probe_of<fovea::detail::NativeIsa>();

@@ -22,6 +22,11 @@ class Dice {
 
   template <class T>
   T pick(std::initializer_list<T> choices) {
+    return pick_from(choices);
+  }
+
+  template <class Choices>
+  typename Choices::value_type pick_from(const Choices& choices) {
     return choices.begin()[between(0, static_cast<int64_t>(choices.size()) - 1)];
   }
 
@@ -40,24 +45,27 @@ class Dice {
   std::mt19937_64 random_;
 };
 
-Format random_format(Dice& dice, std::initializer_list<DType> types, bool may_transpose) {
-  Format format{dice.pick(types), dice.pick({Layout::BSHD, Layout::BHSD}),
+Format random_format(Dice& dice, const std::vector<DType>& types, bool may_transpose) {
+  Format format{dice.pick_from(types), dice.pick({Layout::BSHD, Layout::BHSD}),
                 dice.pick({Spacing::packed, Spacing::packed, Spacing::padded, Spacing::padded,
                            Spacing::gaps}),
                 dice.one_in(2)};
-  const bool block = format.dtype == DType::q8_0 || format.dtype == DType::q4_0;
-  if (may_transpose && !block && dice.one_in(3)) format.layout = Layout::BHDS;
+  if (may_transpose && !fovea::detail::is_block(format.dtype) && dice.one_in(3))
+    format.layout = Layout::BHDS;
   return format;
 }
 
 int64_t random_dim(Dice& dice, const Format& format) {
-  if (format.dtype == DType::q8_0 || format.dtype == DType::q4_0) return 32 * dice.between(1, 3);
+  // Integer dots take whole blocks.
+  if (fovea::detail::is_block(format.dtype) || (format.dtype == DType::i8 && dice.one_in(2)))
+    return 32 * dice.between(1, 3);
   return dice.one_in(2) ? dice.pick<int64_t>({16, 32, 48, 64, 80, 128}) : dice.between(1, 70);
 }
 
 void choose_tensors(Dice& dice, Spec& spec) {
-  const auto stored = {DType::f32,  DType::f32,  DType::f16,  DType::f16,
-                       DType::bf16, DType::q8_0, DType::q4_0, DType::i8};
+  std::vector<DType> stored{DType::f32, DType::f16};  // twice as often as the others
+  fovea::detail::for_each_format<fovea::detail::as_cache>(
+      [&](auto format) { stored.push_back(format.dtype); });
   spec.q = random_format(dice, {DType::f32, DType::f32, DType::f16, DType::bf16, DType::i8}, false);
   spec.k = random_format(dice, stored, true);
   spec.v = random_format(dice, stored, true);

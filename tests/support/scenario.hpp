@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "fovea/plan/plan.hpp"
+#include "fovea/run/plan.hpp"
 #include "support/buffer.hpp"
 #include "support/engines.hpp"
 
@@ -55,6 +55,7 @@ struct RunMode {
   int workers = 1;
   fovea::Phases phases = fovea::Phases::two;
   bool visit_hidden = false;
+  void (*observe_product)(const char* name, DType type, bool chosen) = nullptr;
 };
 
 // In these functions and in results, a Place is (sequence, head, query or key position).

@@ -1,17 +1,15 @@
 // The AVX-512 kernels on plain loops of 16 lanes, so that any CPU can test their shapes.
 #define FOVEA_PORTABLE_LOOP __attribute__((noinline))
 
-#include "fovea/kernels/compiled.hpp"
-#include "fovea/simd/native.hpp"
+#include "fovea/isa/native.hpp"
+#include "fovea/run/compiled.hpp"
 #include "support/engines.hpp"
 
 namespace support {
 namespace {
 
 struct Twin : fovea::detail::Portable<16> {
-  static constexpr int flash_vectors = 3;
-  static constexpr int flash_columns = 8;
-  static constexpr int dot_columns = 8;
+  using Tuning = fovea::detail::Avx512Tuning;
   static constexpr bool has_i16_dots = true;
   static constexpr bool has_i8_dots = true;
   static constexpr bool has_bf16_dots = true;

@@ -16,7 +16,7 @@ template <class Source, class Target>
 Write make_write(const char* what, const Source& from, const OperandNames& names,
                  const Target& to) {
   return {{what, lower_operand(from), names, lower_operand(to)},
-          Implementation::token_writer<FormatOf<Source>, FormatOf<Target>>()};
+          Implementation::token_writer<ElementOf<Source>, ElementOf<Target>>()};
 }
 
 // Their targets have been checked.
@@ -51,10 +51,10 @@ Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
               const Destination& where) {
   const detail::Write writes[] = {detail::make_write("the new k", k, detail::key_names, cache.k),
                                   detail::make_write("the new v", v, detail::value_names, cache.v)};
-  const detail::AddressingRule& addressing = rule_of(cache.addressing);
+  const detail::AddressingRule& addressing = detail::contents_of(cache.addressing);
   Status status;
   if (detail::check_cache(status, writes[0].to, writes[1].to, addressing)) {
-    detail::check_and_write(status, writes, 2, addressing, rule_of(where));
+    detail::check_and_write(status, writes, 2, addressing, detail::contents_of(where));
   }
   return status;
 }
@@ -68,8 +68,9 @@ Status append(const Target& target, const Source& source, const Destination& whe
   Status status;
   if (detail::check_operand(status, write.names, write.to, detail::cache_types,
                             detail::copies_bare_codes(write.from, write.to)) &&
-      detail::check_addressing(status, rule_of(addressing), write.to.values.extent)) {
-    detail::check_and_write(status, &write, 1, rule_of(addressing), rule_of(where));
+      detail::check_addressing(status, detail::contents_of(addressing), write.to.values.extent)) {
+    detail::check_and_write(status, &write, 1, detail::contents_of(addressing),
+                            detail::contents_of(where));
   }
   return status;
 }

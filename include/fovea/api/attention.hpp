@@ -4,8 +4,8 @@
 #include <cstddef>
 
 #include "fovea/api/implementation.hpp"
-#include "fovea/plan/executors.hpp"
-#include "fovea/plan/plan.hpp"
+#include "fovea/run/executors.hpp"
+#include "fovea/run/plan.hpp"
 
 namespace fovea {
 inline namespace FOVEA_ABI {
@@ -15,7 +15,7 @@ template <class Kernel = kernel::Auto, class Q, class K, class V>
 Plan make_plan(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                const Options& options, int workers = 1, Phases phases = Phases::two) {
   const detail::Backend backend =
-      detail::BackendOf<Kernel>::template get<detail::FormatOf<K>, detail::FormatOf<V>>();
+      detail::BackendOf<Kernel>::template get<detail::ElementOf<K>, detail::ElementOf<V>>();
   return detail::make_plan(backend, q, cache, out, options, workers, phases);
 }
 
@@ -29,7 +29,7 @@ template <class Kernel = kernel::Auto, class Q, class K, class V, class Executor
 Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                  const Options& options, Executor&& executor = Serial{}) {
   Plan plan = make_plan<Kernel>(q, cache, out, options, static_cast<int>(executor.workers()));
-  return detail::execute(state_of(plan), executor);
+  return detail::execute(detail::contents_of(plan), executor);
 }
 
 // The same in the caller's workspace, so that nothing is allocated.

@@ -6,8 +6,8 @@
 #if defined(FOVEA_DISPATCH)
 #include "fovea/dispatch/dispatched.hpp"
 #else
-#include "fovea/kernels/compiled.hpp"
-#include "fovea/simd/native.hpp"
+#include "fovea/isa/native.hpp"
+#include "fovea/run/compiled.hpp"
 #endif
 
 namespace fovea {

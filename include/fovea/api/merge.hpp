@@ -2,8 +2,8 @@
 #pragma once
 
 #include "fovea/api/implementation.hpp"
-#include "fovea/core/check_overlap.hpp"
-#include "fovea/core/check_tensor.hpp"
+#include "fovea/tensor/check_overlap.hpp"
+#include "fovea/tensor/check_tensor.hpp"
 
 namespace fovea {
 

@@ -3,8 +3,9 @@
 
 #include <cstdint>
 
+#include "fovea/core/access.hpp"
 #include "fovea/core/arrays.hpp"
-#include "fovea/core/view.hpp"
+#include "fovea/tensor/view.hpp"
 
 namespace fovea {
 namespace detail {
@@ -50,12 +51,11 @@ class Addressing {
     return Addressing({detail::AddressingMode::slot_positions, 0, 0, 0, positions, {}});
   }
 
-  FOVEA_INLINE friend const detail::AddressingRule& rule_of(const Addressing& a) { return a.rule_; }
-
  private:
-  FOVEA_INLINE explicit Addressing(const detail::AddressingRule& rule) : rule_(rule) {}
+  friend struct detail::Access;
+  FOVEA_INLINE explicit Addressing(const detail::AddressingRule& rule) : contents_(rule) {}
 
-  detail::AddressingRule rule_{detail::AddressingMode::linear, 0, 0, 0, {}, {}};
+  detail::AddressingRule contents_{detail::AddressingMode::linear, 0, 0, 0, {}, {}};
 };
 
 // Owns nothing and remembers nothing. K and V are each a View, an AnyView or a ScaledView, and

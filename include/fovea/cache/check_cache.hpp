@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fovea/cache/slot_map.hpp"
-#include "fovea/core/check_tensor.hpp"
+#include "fovea/tensor/check_tensor.hpp"
 
 namespace fovea::detail {
 inline namespace FOVEA_ABI {

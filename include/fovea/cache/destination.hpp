@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "fovea/core/access.hpp"
 #include "fovea/core/arithmetic.hpp"
 #include "fovea/core/arrays.hpp"
 
@@ -24,7 +25,7 @@ class Destination {
   static constexpr std::int64_t skip = -1;
 
   // Every sequence continues at `position`.
-  FOVEA_INLINE Destination(std::int64_t position) : rule_{Kind::position, position, {}, {}} {}
+  FOVEA_INLINE Destination(std::int64_t position) : contents_{Kind::position, position, {}, {}} {}
 
   // Sequence b continues at starts[b]. With `offsets` the source is ragged: it has a batch of 1,
   // and sequence b owns its tokens offsets[b] up to offsets[b + 1] - 1.
@@ -38,16 +39,13 @@ class Destination {
     return Destination({Kind::slots, 0, indices, {}});
   }
 
-  FOVEA_INLINE friend const detail::DestinationRule& rule_of(const Destination& d) {
-    return d.rule_;
-  }
-
  private:
+  friend struct detail::Access;
   using Kind = detail::DestinationRule::Kind;
 
-  FOVEA_INLINE explicit Destination(const detail::DestinationRule& rule) : rule_(rule) {}
+  FOVEA_INLINE explicit Destination(const detail::DestinationRule& rule) : contents_(rule) {}
 
-  detail::DestinationRule rule_;
+  detail::DestinationRule contents_;
 };
 
 }  // namespace fovea

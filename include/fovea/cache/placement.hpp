@@ -3,7 +3,7 @@
 
 #include "fovea/cache/check_cache.hpp"
 #include "fovea/cache/destination.hpp"
-#include "fovea/core/check_overlap.hpp"
+#include "fovea/tensor/check_overlap.hpp"
 
 namespace fovea::detail {
 inline namespace FOVEA_ABI {

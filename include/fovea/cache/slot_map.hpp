@@ -5,7 +5,7 @@
 #pragma once
 
 #include "fovea/cache/cache_view.hpp"
-#include "fovea/core/tensor.hpp"
+#include "fovea/tensor/tensor.hpp"
 
 namespace fovea::detail {
 inline namespace FOVEA_ABI {

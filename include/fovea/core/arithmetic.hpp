@@ -14,6 +14,7 @@ using Index = std::int64_t;
 // Bounds every position, so that a position plus or minus a window cannot overflow.
 inline constexpr Index max_position = Index{1} << 60;
 inline constexpr Index max_head_dim = 1024;
+inline constexpr Index cache_line = 64;
 inline constexpr float infinity = __builtin_inff();
 
 inline namespace FOVEA_ABI {

@@ -79,7 +79,7 @@ inline bool check_destination(Status& status, const Appending& a) {
   return check_absent(status, "a ragged source's offsets", where.offsets.given()) &&
          check_array(status, slots ? "slots" : "positions", where.entries, count,
                      slots ? "one per new token" : "one per sequence") &&
-         Placement(a.addressing, rule_of(worst), cache, tokens).check(status);
+         Placement(a.addressing, contents_of(worst), cache, tokens).check(status);
 }
 
 inline bool check_float_write(Status& status, const NamedWrite& w, const Axes& tokens) {

@@ -17,7 +17,7 @@ class Attend {
   using Lanes = Warp<T, Tiling>;
 
   struct Row {
-    Sight sight;
+    VisibleRange visible;
     Index in_mask;
   };
 
@@ -97,8 +97,8 @@ class Attend {
       n.first_row = (call.row_blocks - 1 - blocks % call.row_blocks) * rows;
       const Lengths lengths(call, n.batch);
       const Range tokens = queries(p).tokens;
-      Sight any = lengths.sight(tokens.end - 1);
-      any.window.begin = lengths.sight(tokens.begin).window.begin;
+      VisibleRange any = lengths.visible(tokens.end - 1);
+      any.window.begin = lengths.visible(tokens.begin).window.begin;
       if (p.visit_hidden) any = lengths.stored();
       const Range own = split_of(call, lengths, split(call));
       const Index pinned = round_up(any.pinned, keys);
@@ -109,7 +109,7 @@ class Attend {
     barrier();
     if (thread_index() < rows) {
       const RowPlace row = place_of(p, thread_index());
-      n.of_row[thread_index()] = {Lengths(call, row.batch).sight(row.token),
+      n.of_row[thread_index()] = {Lengths(call, row.batch).visible(row.token),
                                   offset_of(p.dense.values, row.batch, row.head, row.token)};
     }
     const Tensor& q = p.q.values;
@@ -202,9 +202,9 @@ class Attend {
     for (int r = 0; r < Lanes::own_rows; ++r) {
       const Row& row = n.of_row[opaque(Lanes::row_of(r))];
       const int own = opaque(Lanes::key_of(0));
-      const int pinned = in_tile(row.sight.pinned) - own;
-      const int begin = in_tile(row.sight.window.begin) - own;
-      const int end = in_tile(row.sight.window.end) - own;
+      const int pinned = in_tile(row.visible.pinned) - own;
+      const int begin = in_tile(row.visible.window.begin) - own;
+      const int end = in_tile(row.visible.window.end) - own;
       Word visible = 0;
       FOVEA_DEVICE_UNROLL
       for (int i = 0; i < Lanes::own_keys; ++i) {

@@ -2,7 +2,7 @@
 // the host never reads them: the kernels clamp their values instead.
 #pragma once
 
-#include "fovea/plan/plan.hpp"
+#include "fovea/run/plan.hpp"
 
 namespace fovea::detail::gpu {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fovea/cuda/attend.cuh"
-#include "fovea/plan/kernel_tags.hpp"
+#include "fovea/run/kernel_tags.hpp"
 
 namespace fovea::detail::gpu {
 

@@ -19,16 +19,16 @@ class Lengths {
   }
 
   // A ring shows only the keys that it still holds.
-  FOVEA_DEVICE Sight sight(Index token) const {
-    Sight seen = sight_of(p_.mask, q_pos_ + token, kv_len);
+  FOVEA_DEVICE VisibleRange visible(Index token) const {
+    VisibleRange seen = visible_range(p_.mask, q_pos_ + token, kv_len);
     const Index pinned = p_.addressing.pinned;
     if (seen.window.end > pinned && stored().window.begin > max(seen.window.begin, pinned))
       seen.window.begin = stored().window.begin;
     return seen;
   }
 
-  FOVEA_DEVICE Sight stored() const {
-    return stored_sight(kv_len, p_.k.values.extent.token, p_.addressing.pinned);
+  FOVEA_DEVICE VisibleRange stored() const {
+    return stored_range(kv_len, p_.k.values.extent.token, p_.addressing.pinned);
   }
 
   Index kv_len;
@@ -117,8 +117,8 @@ FOVEA_DEVICE void classify_tiles(const Call& call, const Queries& q, Index first
                                  std::uint8_t* contents) {
   const Problem& p = call.p;
   const Lengths lengths(call, q.batch);
-  const Sight earliest = lengths.sight(q.tokens.begin);
-  const Index shared_begin = lengths.sight(q.tokens.end - 1).window.begin;
+  const VisibleRange earliest = lengths.visible(q.tokens.begin);
+  const Index shared_begin = lengths.visible(q.tokens.end - 1).window.begin;
   const bool scans = p.dense.values.given && call.map == nullptr;
   const int team = scans ? 32 : 1;
   const int member = thread_index() % team;
@@ -144,8 +144,8 @@ FOVEA_DEVICE void classify_tiles(const Call& call, const Queries& q, Index first
 // of every tile size. The outer two reach to the ends.
 FOVEA_DEVICE Range split_of(const Call& call, const Lengths& lengths, int split) {
   if (call.splits == 1) return {0, lengths.kv_len};
-  const Index first = round_down(lengths.sight(0).window.begin, 64);
-  const Index length = lengths.sight(call.p.q.values.extent.token - 1).window.end - first;
+  const Index first = round_down(lengths.visible(0).window.begin, 64);
+  const Index length = lengths.visible(call.p.q.values.extent.token - 1).window.end - first;
   const Index keys = max(round_up(ceil_div(length, most_key_splits), 64), least_split_keys);
   return {split == 0 ? 0 : first + split * keys,
           split + 1 == call.splits ? lengths.kv_len : first + (split + 1) * keys};

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "fovea/core/status.hpp"
-#include "fovea/plan/job.hpp"
-#include "fovea/plan/kernel_tags.hpp"
+#include "fovea/run/job.hpp"
+#include "fovea/run/kernel_tags.hpp"
 
 namespace fovea {
 

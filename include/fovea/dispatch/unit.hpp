@@ -13,8 +13,8 @@
 #define xsimd FOVEA_JOIN(xsimd_for_fovea_, FOVEA_UNIT, , , , )
 
 #include "fovea/core/config.hpp"
-#include "fovea/kernels/compiled.hpp"
-#include "fovea/simd/native.hpp"
+#include "fovea/isa/native.hpp"
+#include "fovea/run/compiled.hpp"
 
 namespace fovea::detail::units {
 

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "fovea/core/arithmetic.hpp"
-#include "fovea/core/view.hpp"
+#include "fovea/tensor/view.hpp"
 
 namespace fovea {
 namespace detail {

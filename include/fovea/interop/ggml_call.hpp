@@ -50,7 +50,7 @@ class Call {
       : slopes_(arguments.max_bias > 0 && arguments.q != nullptr ? 4 * count(arguments.q->ne[2])
                                                                  : 1),
         pages_(arguments.kv_rows != nullptr ? 4 * count(ggml_nelements(arguments.kv_rows)) : 1) {
-    if (!check(state_of(plan_).status, arguments)) return;
+    if (!check(detail::contents_of(plan_).status, arguments)) return;
     const bool trial = out == nullptr;
     const detail::GgmlTensors tensors = detail::tensors_of(arguments);
     ggml_tensor placed[6];

@@ -3,7 +3,7 @@
 
 #include <ggml.h>
 
-#include "fovea/core/view.hpp"
+#include "fovea/tensor/view.hpp"
 
 namespace fovea::ggml {
 inline namespace FOVEA_ABI {

@@ -4,8 +4,9 @@
 #include <cstdint>
 #include <cstdlib>
 
-#include "fovea/core/check_tensor.hpp"
+#include "fovea/core/access.hpp"
 #include "fovea/mask/dense.hpp"
+#include "fovea/tensor/check_tensor.hpp"
 
 namespace fovea {
 namespace detail {
@@ -62,28 +63,25 @@ class BlockMap {
   FOVEA_INLINE BlockMap() = default;
   BlockMap(const BlockMap&) = delete;
   BlockMap& operator=(const BlockMap&) = delete;
-  FOVEA_INLINE BlockMap(BlockMap&& other) noexcept : storage_(other.storage_) {
-    other.storage_ = {};
+  FOVEA_INLINE BlockMap(BlockMap&& other) noexcept : contents_(other.contents_) {
+    other.contents_ = {};
   }
   FOVEA_INLINE BlockMap& operator=(BlockMap&& other) noexcept {
-    const detail::BlockMapStorage mine = storage_;
-    storage_ = other.storage_;
-    other.storage_ = mine;
+    const detail::BlockMapStorage mine = contents_;
+    contents_ = other.contents_;
+    other.contents_ = mine;
     return *this;
   }
-  FOVEA_INLINE ~BlockMap() { std::free(storage_.blocks); }
+  FOVEA_INLINE ~BlockMap() { std::free(contents_.blocks); }
 
   // Allocates only when the map must grow. On failure the map is unchanged.
   FOVEA_INLINE Status build(const AnyView& dense_mask) {
-    return detail::build_block_map(storage_, dense_mask);
-  }
-
-  FOVEA_INLINE friend const detail::BlockMapStorage& storage_of(const BlockMap& map) {
-    return map.storage_;
+    return detail::build_block_map(contents_, dense_mask);
   }
 
  private:
-  detail::BlockMapStorage storage_{};
+  friend struct detail::Access;
+  detail::BlockMapStorage contents_{};
 };
 
 }  // namespace fovea

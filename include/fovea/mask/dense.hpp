@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "fovea/cache/slot_map.hpp"
-#include "fovea/core/tensor.hpp"
+#include "fovea/tensor/tensor.hpp"
 
 namespace fovea::detail {
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "fovea/core/access.hpp"
 #include "fovea/core/arithmetic.hpp"
 
 namespace fovea {
@@ -45,20 +46,19 @@ class Mask {
 
   // The first `tokens` keys are also seen from before them: a bidirectional prefix.
   FOVEA_INLINE Mask with_prefix(std::int64_t tokens) const {
-    return Mask({rule_.window, rule_.ahead, rule_.chunk, tokens, rule_.pinned});
+    return Mask({contents_.window, contents_.ahead, contents_.chunk, tokens, contents_.pinned});
   }
 
   // The first `tokens` keys escape the window and the chunk, but not causality.
   FOVEA_INLINE Mask with_pinned(std::int64_t tokens) const {
-    return Mask({rule_.window, rule_.ahead, rule_.chunk, rule_.prefix, tokens});
+    return Mask({contents_.window, contents_.ahead, contents_.chunk, contents_.prefix, tokens});
   }
 
-  FOVEA_INLINE friend const detail::MaskRule& rule_of(const Mask& mask) { return mask.rule_; }
-
  private:
-  FOVEA_INLINE explicit Mask(const detail::MaskRule& rule) : rule_(rule) {}
+  friend struct detail::Access;
+  FOVEA_INLINE explicit Mask(const detail::MaskRule& rule) : contents_(rule) {}
 
-  detail::MaskRule rule_{unbounded, unbounded, unbounded, 0, 0};
+  detail::MaskRule contents_{unbounded, unbounded, unbounded, 0, 0};
 };
 
 }  // namespace fovea

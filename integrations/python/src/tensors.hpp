@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "fovea/core/arrays.hpp"
-#include "fovea/core/view.hpp"
+#include "fovea/tensor/view.hpp"
 
 namespace fovea::python {
 

@@ -7,7 +7,7 @@
 #include <functional>
 #include <optional>
 
-#include "fovea/plan/executors.hpp"
+#include "fovea/run/executors.hpp"
 
 namespace fovea::python {
 

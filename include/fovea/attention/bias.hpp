@@ -1,0 +1,102 @@
+// The one definition of what a query adds to each score, and of which keys it cannot see.
+#pragma once
+
+#include "fovea/format/convert.hpp"
+#include "fovea/problem/problem.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+template <class Isa>
+void read_dense_bias(const Problem& p, const Sequence& s, Index head, Index token,
+                     const Range& keys, float* bias) {
+  using Vec = VecOf<Isa>;
+  const Tensor& mask = p.dense.values;
+  const char* row = address(mask, s.q_batch, head, s.q_begin + token);
+  fill_row<Isa>(bias + keys.size(), max_lanes, 0);
+  s.slots.for_each_column_run(keys, [&](const Run& run) {
+    read_scalars<Isa>(mask.dtype, row + bytes_of(mask.dtype, run.slot * mask.stride.feature),
+                      mask.stride.feature, run.count, bias + (run.key - keys.begin));
+  });
+  const Vec hidden = Isa::splat(-infinity);
+  const Vec zero = Isa::splat(0);
+  if (mask.dtype == DType::boolean) {
+    for (Index i = 0; i < keys.size(); i += Isa::lanes) {
+      Isa::store(bias + i, Isa::if_equal(Isa::load(bias + i), zero, hidden, zero));
+    }
+  } else if (p.mask_multipliers.given()) {
+    const Vec multiplier = Isa::splat(p.mask_multipliers[head]);
+    const Vec lowest = Isa::splat(-__FLT_MAX__);  // a finite entry never hides its key
+    for (Index i = 0; i < keys.size(); i += Isa::lanes) {
+      const Vec entry = Isa::load(bias + i);
+      Isa::store(bias + i,
+                 Isa::if_equal(entry, hidden, hidden, Isa::max(lowest, entry * multiplier)));
+    }
+  }
+}
+
+template <class Isa>
+FOVEA_INLINE VecOf<Isa> lane_numbers() {
+  static constexpr float numbers[max_lanes] = {0, 1, 2,  3,  4,  5,  6,  7,
+                                               8, 9, 10, 11, 12, 13, 14, 15};
+  return Isa::load(numbers);
+}
+
+// For keys that are numbered by position.
+template <class Isa>
+void add_rules_in_order(const VisibleRange& visible, Index position, float slope, const Range& keys,
+                        float* bias) {
+  using Vec = VecOf<Isa>;
+  const auto bound = [&](Index key) FOVEA_INLINE_LAMBDA {
+    return Isa::splat(static_cast<float>(clamp(key - keys.begin, 0, keys.size())));
+  };
+  const Vec pinned = bound(visible.pinned);
+  const Vec begin = bound(visible.window.begin);
+  const Vec end = bound(visible.window.end);
+  const Vec hidden = Isa::splat(-infinity);
+  const Vec query = Isa::splat(static_cast<float>(position - keys.begin));
+  Vec key = lane_numbers<Isa>();
+  for (Index i = 0; i < keys.size(); i += Isa::lanes, key = key + Isa::splat(Isa::lanes)) {
+    Vec x = Isa::load(bias + i);
+    if (slope != 0) x = Isa::fma(Isa::max(query - key, key - query), Isa::splat(-slope), x);
+    const Vec in_window = Isa::if_less(key, begin, hidden, Isa::if_less(key, end, x, hidden));
+    Isa::store(bias + i, Isa::if_less(key, pinned, x, in_window));
+  }
+}
+
+// For slots that each have a position.
+inline void add_rules_unordered(const VisibleRange& visible, Index position, float slope,
+                                const SlotMap& slots, const Range& keys, float* bias) {
+  for (Index key = keys.begin; key < keys.end; ++key, ++bias) {
+    const Index at = slots.position(key);
+    if (!visible.sees(at)) {
+      *bias = -infinity;
+    } else if (slope != 0) {
+      *bias -= slope * static_cast<float>(max(position - at, at - position));
+    }
+  }
+}
+
+// bias[i] is what key keys.begin + i adds to the score, or -inf if it is hidden. It is followed by
+// max_lanes copies of `beyond`.
+template <class Isa>
+FOVEA_NOINLINE void fill_bias(const Problem& p, const Sequence& s, Index head, Index token,
+                              const Range& keys, float beyond, float* bias) {
+  if (p.dense.values.given) {
+    read_dense_bias<Isa>(p, s, head, token, keys, bias);
+  } else {
+    fill_row<Isa>(bias, keys.size(), 0);
+  }
+  const Index position = s.q_pos + token;
+  const VisibleRange visible = visible_range(p.mask, position, s.kv_len);
+  const float slope = p.alibi_slopes.given() ? p.alibi_slopes[head] : 0;
+  if (s.slots.has_positions()) {
+    add_rules_unordered(visible, position, slope, s.slots, keys, bias);
+  } else {
+    add_rules_in_order<Isa>(visible, position, slope, keys, bias);
+  }
+  fill_row<Isa>(bias + keys.size(), max_lanes, beyond);
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

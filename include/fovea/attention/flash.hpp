@@ -1,0 +1,36 @@
+// Flash: tiled attention with an online softmax, for prefill and chunks.
+//
+// Each tile of keys is loaded once, and used by every panel of rows that sees it. A row's result
+// does not depend on the rows beside it.
+#pragma once
+
+#include "fovea/attention/modifiers.hpp"
+#include "fovea/attention/softmax.hpp"
+#include "fovea/products/panel_products.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+template <class Isa>
+FOVEA_NOINLINE void flash(const Problem& p, const Task& task, PanelProducts<Isa>& products,
+                          const SoftmaxState& state) {
+  state.clear_softmax<Isa>();
+  products.clear_accumulators();
+  for (VisibleTiles tiles(p, task); tiles.advance();) {  // a hidden tile is never loaded
+    products.load(tiles, task.finite_values);
+    for (Index index = 0; index < products.panels(); ++index) {
+      const Panel panel = products.panel(index);
+      const TileMask mask = tiles.mask_for(panel.rows);
+      if (mask.live == 0) continue;
+      float rescale[PanelProducts<Isa>::panel_rows];
+      const PanelScores scores = products.qk(panel, mask);
+      modify<Isa>(p, task, panel, mask, scores);
+      update_softmax<Isa>(state.slice({panel.offset, state.rows}), scores, rescale);
+      products.pv(panel, scores, rescale);
+    }
+  }
+  products.store_accumulators(state.accumulators);
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,36 @@
+// Turns a finished softmax state into the output and the log-sum-exp.
+#pragma once
+
+#include "fovea/attention/softmax.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// `row` is a state of one row. The sink is null if there is none, and `lse` may not be given.
+template <class Isa>
+FOVEA_INLINE void write_row(const SoftmaxState& row, const float* sink, const Tensor& out,
+                            const Tensor& lse, Index batch, Index head, Index token) {
+  const Rescaling r =
+      sink != nullptr ? rescaling_of<Isa>(*row.max, *sink) : Rescaling{*row.max, 1, 0};
+  const float sum = *row.denominator * r.first + r.second;
+  scale_row<Isa>(row.accumulators, out.extent.feature, sum == 0 ? 0 : r.first / sum);
+  write_scalars<Isa>(row.accumulators, out.extent.feature, out.dtype,
+                     address(out, batch, head, token), out.stride.feature);
+  if (lse.given)
+    element<float>(lse, batch, head, token) = sum == 0 ? -infinity : r.max + __builtin_logf(sum);
+}
+
+// `state` has the task's rows from `first` on.
+template <class Isa>
+FOVEA_NOINLINE void write_output(const Problem& p, const Task& task, Index first,
+                                 const SoftmaxState& state) {
+  const Sequence& s = task.sequence;
+  RowCursor row(task, first);
+  for (Index i = 0; i < state.rows; ++i, row.advance()) {
+    write_row<Isa>(state.slice({i, i + 1}), p.sinks.given() ? p.sinks.data() + row.head() : nullptr,
+                   p.out, p.lse, s.q_batch, row.head(), s.q_begin + row.token());
+  }
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

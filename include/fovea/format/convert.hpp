@@ -1,0 +1,102 @@
+// Lines of stored elements to floats and back, and copies of them.
+#pragma once
+
+#include "fovea/format/formats.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// `count` lines of `length` values each.
+struct Lines {
+  const char* data;
+  Index count, pitch_bytes;
+  Index length, stride;  // in values
+};
+
+using ReadLines = void (*)(const Lines& from, float* to, Index pitch);
+
+// Reads and writes exactly the lines' values.
+template <class Isa, class F>
+FOVEA_NOINLINE void read_lines(const Lines& from, float* to, Index pitch) {
+  constexpr Index step = max(F::block, Isa::lanes);
+  const Lines lines = from;  // a copy that the stores cannot alias
+  const Index whole = lines.stride == 1 ? lines.length - lines.length % step : 0;
+  for (Index line = 0; line < lines.count; ++line, to += pitch) {
+    const char* const first = lines.data + line * lines.pitch_bytes;
+    const char* at = first;
+#pragma GCC unroll 4
+    for (Index i = 0; i < whole; i += step, at += bytes_in<F>(step)) {
+      FOVEA_UNROLL
+      for (int v = 0; v < step / Isa::lanes; ++v)
+        Isa::store(to + i + v * Isa::lanes, decode<Isa, F>(at, v));
+    }
+    if constexpr (F::block == 1) {
+      const auto* elements = reinterpret_cast<const typename F::Element*>(first);
+      for (Index i = whole; i < lines.length; ++i)
+        to[i] = static_cast<float>(elements[i * lines.stride]);
+    }
+  }
+}
+
+template <class Isa, unsigned Roles, class Static = void>
+ReadLines reader_for(DType type) {
+  ReadLines read = nullptr;
+  with_format<Roles, Static>(type, [&](auto format) { read = read_lines<Isa, decltype(format)>; });
+  return read;
+}
+
+// For any type that is not a block.
+template <class Isa>
+void read_scalars(DType type, const char* from, Index stride, Index count, float* to) {
+  reader_for<Isa, as_query | as_mask>(type)({from, 1, 0, count, stride}, to, 0);
+}
+
+// A grid of elements with a stride, in elements, on each axis.
+template <class Byte>
+struct Grid {
+  Byte* data;
+  Index outer, inner;
+};
+
+template <Index Size>
+FOVEA_INLINE void copy_grid(const Grid<const char> from, const Grid<char> to, Index outer,
+                            Index inner) {
+  for (Index i = 0; i < outer; ++i) {
+    const char* source = from.data + i * from.outer * Size;
+    char* target = to.data + i * to.outer * Size;
+    for (Index j = 0; j < inner; ++j) {
+      copy_bytes(target + j * to.inner * Size, source + j * from.inner * Size, Size);
+    }
+  }
+}
+
+// Copies elements of `size` bytes without converting them. Only scalars may be strided.
+FOVEA_NOINLINE inline void copy_grid(Index size, const Grid<const char>& from, const Grid<char>& to,
+                                     Index outer, Index inner) {
+  if (from.inner == 1 && to.inner == 1 && size * inner >= 16) {
+    for (Index i = 0; i < outer; ++i)
+      copy_bytes(to.data + i * to.outer * size, from.data + i * from.outer * size, size * inner);
+  } else if (size == 4) {
+    copy_grid<4>(from, to, outer, inner);
+  } else if (size == 2) {
+    copy_grid<2>(from, to, outer, inner);
+  } else {
+    copy_grid<1>(from, to, outer, inner);
+  }
+}
+
+// At most max_head_dim values, in an output's type.
+template <class Isa>
+FOVEA_NOINLINE void write_scalars(const float* from, Index count, DType type, char* to,
+                                  Index stride) {
+  alignas(float) char packed[4 * max_head_dim];
+  with_format<as_output>(type, [&](auto format) {
+    using Element = typename decltype(format)::Element;
+    format.template encode<Isa>(from, count, reinterpret_cast<Element*>(stride == 1 ? to : packed),
+                                false);
+  });
+  if (stride != 1) copy_grid(bytes_of(type, 1), {packed, 0, 1}, {to, 0, stride}, 1, count);
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

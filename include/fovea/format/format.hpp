@@ -1,0 +1,78 @@
+// What a format's traits hold. Each format specialises Format in a file of its own:
+//
+//   Element         the stored type: one value, or one block
+//   name, roles     what messages call it, and which arguments may have it
+//   block           values in an Element
+//   load<Isa>       one vector of an Element's values, or of consecutive Elements', as f32 and
+//                   without any scale. A block has its f16 scale in a member `d`
+//   encode<Isa>     a row of f32, padded with zeros to whole vectors, as Elements
+//
+// A quantized format also describes its integer codes, in blocks of 32 values that each stand for
+// scale * (code - zero_code):
+//
+//   least_code, most_code, zero_code
+//   code_offset(h)  where in a block the 16 bytes lie that hold half h of its codes
+//   codes(x, h)     those codes, one a byte, from a word of such bytes in any order
+//   token_scales    whether the scales lie beside the cache, one for each token and head
+#pragma once
+
+#include "fovea/core/dtype.hpp"
+#include "fovea/core/half.hpp"
+#include "fovea/isa/rows.hpp"
+
+namespace fovea::detail {
+
+// Bits of a format's roles. Only a cache may be of blocks.
+inline constexpr unsigned as_query = 1, as_cache = 2, as_output = 4, as_mask = 8;
+
+inline constexpr Index quant_block = 32;
+
+// value = (code - zero_point) * scale, for one token and head of a format with token scales.
+struct Scaling {
+  float scale, zero_point;
+};
+
+inline namespace FOVEA_ABI {
+
+template <DType Type>
+struct Format;
+
+// The defaults.
+template <DType Type, class T, int Block = 1>
+struct FormatBase {
+  using Element = T;
+  static constexpr DType dtype = Type;
+  static constexpr int block = Block;
+  static constexpr bool has_codes = false;
+  static constexpr bool token_scales = false;
+
+  template <class Isa>
+  FOVEA_INLINE static VecOf<Isa> load(const T* at, Index /*first*/) {
+    return Isa::load(at);
+  }
+};
+
+// The bytes of `values` values, which are whole Elements.
+template <class F>
+FOVEA_INLINE constexpr Index bytes_in(Index values) {
+  return static_cast<Index>(static_cast<std::size_t>(values) / F::block *
+                            sizeof(typename F::Element));
+}
+
+template <class F>
+FOVEA_INLINE const f16& scale_of(const char* block) {
+  return reinterpret_cast<const typename F::Element*>(block)->d;
+}
+
+// Vector `vector` of the values from `at` on, with their block's scale if `Scaled`.
+template <class Isa, class F, bool Scaled = true>
+FOVEA_INLINE VecOf<Isa> decode(const char* at, Index vector = 0) {
+  const auto first = static_cast<std::size_t>(vector * Isa::lanes);
+  const auto* element = reinterpret_cast<const typename F::Element*>(at) + first / F::block;
+  const VecOf<Isa> x = F::template load<Isa>(element, static_cast<Index>(first % F::block));
+  if constexpr (Scaled && F::block > 1) return x * Isa::splat_half(&element->d);
+  return x;
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

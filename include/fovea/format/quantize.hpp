@@ -1,0 +1,68 @@
+// What the quantized formats share. Their bytes are the same on every ISA and under every flag.
+// A NaN or an infinity makes the scale NaN, so that it is not silently lost.
+#pragma once
+
+#include <cstdint>
+
+#include "fovea/format/format.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// A true division, which -ffast-math cannot turn into a product with a reciprocal.
+FOVEA_INLINE float divide(float a, float b) {
+  const volatile auto divisor = static_cast<double>(b);
+  return static_cast<float>(static_cast<double>(a) / divisor);
+}
+
+// The range of the values and 0. `count` is a multiple of the vector length.
+struct Extremes {
+  float low, high;
+  bool finite;
+
+  FOVEA_INLINE float size() const { return -low > high ? -low : high; }
+};
+
+template <class Isa>
+Extremes extremes_of(const float* x, Index count) {
+  const VecOf<Isa> zero = Isa::splat(0);
+  VecOf<Isa> high = zero;
+  VecOf<Isa> below = zero;
+  for (Index i = 0; i < count; i += Isa::lanes) {
+    high = Isa::max(Isa::load(x + i), high);
+    below = Isa::max(zero - Isa::load(x + i), below);
+  }
+  return {-reduce<Isa, Larger>(below), reduce<Isa, Larger>(high), all_finite<Isa>(x, count)};
+}
+
+// codes = clamp(round(x * factor) + offset), with ties to even. `codes` has room for whole vectors.
+template <class Isa>
+void round_to_codes(const float* x, Index count, float factor, float offset, std::int8_t* codes) {
+  const VecOf<Isa> rounder = Isa::splat(0x1.8p23F);
+  for (Index i = 0; i < count; i += Isa::lanes) {
+    const VecOf<Isa> product = Isa::opaque(Isa::load(x + i) * Isa::splat(factor));
+    const VecOf<Isa> code = Isa::opaque(product + rounder) - Isa::splat(0x1.8p23F - offset);
+    const VecOf<Isa> top = Isa::splat(127);
+    float bounded[max_lanes];
+    Isa::store(bounded, Isa::max(Isa::splat(-128), Isa::if_less(code, top, code, top)));
+    for (int j = 0; j < Isa::lanes; ++j) codes[i + j] = static_cast<std::int8_t>(bounded[j]);
+  }
+}
+
+inline constexpr float not_a_number = __builtin_nanf("");
+
+// Codes that are stored as signed bytes, in order, from byte `First` of a block.
+template <Index First>
+struct ByteCodes {
+  static constexpr int least_code = -128, most_code = 127, zero_code = 0;
+
+  FOVEA_INLINE static constexpr Index code_offset(int half) { return First + 16 * half; }
+
+  template <class Word>
+  FOVEA_INLINE static Word codes(Word stored, int /*half*/) {
+    return stored;
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

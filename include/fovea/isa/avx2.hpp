@@ -1,0 +1,183 @@
+// AVX2 with FMA: 16 registers of 8 lanes. isa/portable.hpp defines the primitives.
+#pragma once
+
+#if defined(__AVX2__) && defined(__FMA__)
+
+#include <immintrin.h>
+
+#include "fovea/isa/sse2.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
+  using Tuning = Avx2Tuning;
+  static constexpr const char* name = "avx2";
+  static constexpr bool has_memory_operands = true;
+  static constexpr bool has_i16_dots = true;
+  static constexpr bool has_i8_dots = true;
+
+  using XsimdBase::load;
+  using XsimdBase::store;
+
+#if defined(__F16C__)
+  FOVEA_INLINE static Vec load(const f16* from) { return _mm256_cvtph_ps(load_16_bytes(from)); }
+
+  FOVEA_INLINE static Vec splat_half(const f16* from) {
+    return _mm256_cvtph_ps(_mm_set1_epi16(static_cast<short>(from->bits)));
+  }
+
+  FOVEA_INLINE static void store(f16* to, __m256 x) {
+    _mm_storeu_si128(reinterpret_cast<__m128i_u*>(to),
+                     _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+  }
+#else  // -mavx2 -mfma alone
+  FOVEA_INLINE static Vec load(const f16* from) {
+    return _mm256_set_m128(Sse2::load(from + 4), Sse2::load(from));
+  }
+
+  FOVEA_INLINE static Vec splat_half(const f16* from) { return splat(static_cast<float>(*from)); }
+
+  FOVEA_INLINE static void store(f16* to, __m256 x) {
+    Sse2::store(to, _mm256_castps256_ps128(x));
+    Sse2::store(to + 4, _mm256_extractf128_ps(x, 1));
+  }
+#endif
+
+  FOVEA_INLINE static Vec load(const bf16* from) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load_16_bytes(from)), 16));
+  }
+
+  FOVEA_INLINE static Vec load(const std::int8_t* from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(load_8_bytes(from)));
+  }
+
+  FOVEA_INLINE static Vec load_nibbles(const std::uint8_t* from, bool high) {
+    const __m256i bytes = _mm256_cvtepu8_epi32(load_8_bytes(from));
+    const __m256i nibbles =
+        high ? _mm256_srli_epi32(bytes, 4) : _mm256_and_si256(bytes, _mm256_set1_epi32(15));
+    return _mm256_cvtepi32_ps(_mm256_sub_epi32(nibbles, _mm256_set1_epi32(8)));
+  }
+
+  FOVEA_INLINE static Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+
+  FOVEA_INLINE static Vec opaque(__m256 x) {
+    asm("" : "+x"(x));
+    return x;
+  }
+
+  template <int Round>
+  FOVEA_INLINE static Vec evens(__m256 a, __m256 b) {
+    return Round < 2 ? _mm256_shuffle_ps(a, b, 0x88) : _mm256_permute2f128_ps(a, b, 0x20);
+  }
+
+  template <int Round>
+  FOVEA_INLINE static Vec odds(__m256 a, __m256 b) {
+    return Round < 2 ? _mm256_shuffle_ps(a, b, 0xdd) : _mm256_permute2f128_ps(a, b, 0x31);
+  }
+
+  // Sums are added in assembly: with an intrinsic, GCC keeps each in two registers, one for each of
+  // its types.
+#if defined(__AVXVNNI__)
+  FOVEA_INLINE static Vec dot_i16(__m256 a, __m256 b, __m256 sum) {
+    asm("%{vex%} vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
+
+  FOVEA_INLINE static Vec dot_i8(__m256 a, __m256 b, __m256 sum) {
+    asm("%{vex%} vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
+#else
+  static constexpr int most_byte = 127;  // or the sum of a pair could saturate
+  static constexpr bool has_pair_sums = true;
+
+  FOVEA_INLINE static Vec dot_i16(Vec a, Vec b, __m256 sum) {
+    asm("vpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum) : "x"(_mm256_madd_epi16(bits(a), bits(b))));
+    return sum;
+  }
+
+  FOVEA_INLINE static Vec dot_i8(Vec a, Vec b, Vec sum) {
+    return widen_pairs(floats(_mm256_maddubs_epi16(bits(a), bits(b))), sum);
+  }
+
+  // b may not be -128.
+  static constexpr bool moves_signs = true;
+  FOVEA_INLINE static Vec dot_signed_i8(Vec a, Vec b, Vec sum) {
+    return dot_i8(floats(_mm256_abs_epi8(bits(a))), floats(_mm256_sign_epi8(bits(b), bits(a))),
+                  sum);
+  }
+
+  // dot_i8, with two int16 sums in each lane until they are widened.
+  FOVEA_INLINE static Vec add_pairs(Vec a, Vec b, __m256 pairs) {
+    asm("vpaddw {%1, %0, %0|%0, %0, %1}"
+        : "+x"(pairs)
+        : "x"(_mm256_maddubs_epi16(bits(a), bits(b))));
+    return pairs;
+  }
+
+  FOVEA_INLINE static Vec widen_pairs(Vec pairs, Vec sum) {
+    return dot_i16(pairs, floats(_mm256_set1_epi16(1)), sum);
+  }
+#endif
+
+  FOVEA_INLINE static Vec multiply_i16(Vec a, Vec b) {
+    return floats(_mm256_madd_epi16(bits(a), bits(b)));
+  }
+
+  FOVEA_INLINE static Vec load_shorts(const std::int8_t* from) {
+    return floats(_mm256_cvtepi8_epi16(load_16_bytes(from)));
+  }
+
+  FOVEA_INLINE static Vec from_integers(Vec x) { return _mm256_cvtepi32_ps(bits(x)); }
+
+  FOVEA_INLINE static Vec load_quads(const char* const* rows, int step, Index offset) {
+    return floats(
+        _mm256_set_m128i(load_16_bytes(rows[step] + offset), load_16_bytes(rows[0] + offset)));
+  }
+
+  FOVEA_INLINE static Vec load_interleaved(const char* const* rows, int step, Index offset) {
+    const auto row = [&](int j) FOVEA_INLINE_LAMBDA {
+      long long eight = 0;
+      copy_bytes(&eight, rows[j * step] + offset, sizeof eight);
+      return _mm256_set1_epi64x(eight);
+    };
+    const __m256i first = _mm256_unpacklo_epi8(row(0), row(1));
+    const __m256i last = _mm256_unpacklo_epi8(row(2), row(3));
+    return floats(_mm256_blend_epi32(_mm256_unpacklo_epi16(first, last),
+                                     _mm256_unpackhi_epi16(first, last), 0xf0));
+  }
+
+  // Two of those in a third of the instructions, for the bytes from 8 * `part` on and from 16
+  // further on. The first vector has the first quad of each, and the other the second.
+  static constexpr bool interleaves_halves = true;
+
+  FOVEA_INLINE static void interleave_halves(const char* const* rows, int step, Index offset,
+                                             int part, Vec* to) {
+    const auto pair = [&](int j) FOVEA_INLINE_LAMBDA {
+      const auto a =
+          _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(rows[j * step] + offset));
+      const auto b =
+          _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(rows[(j + 1) * step] + offset));
+      return part == 0 ? _mm256_unpacklo_epi8(a, b) : _mm256_unpackhi_epi8(a, b);
+    };
+    to[0] = floats(_mm256_unpacklo_epi16(pair(0), pair(2)));
+    to[1] = floats(_mm256_unpackhi_epi16(pair(0), pair(2)));
+  }
+
+ private:
+  FOVEA_INLINE static __m256i bits(__m256 x) { return _mm256_castps_si256(x); }
+  FOVEA_INLINE static __m256 floats(__m256i x) { return _mm256_castsi256_ps(x); }
+  FOVEA_INLINE static __m128i load_8_bytes(const void* from) {
+    return _mm_loadl_epi64(static_cast<const __m128i_u*>(from));
+  }
+
+  FOVEA_INLINE static __m128i load_16_bytes(const void* from) {
+    return _mm_loadu_si128(static_cast<const __m128i_u*>(from));
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail
+
+#endif

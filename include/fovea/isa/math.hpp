@@ -1,0 +1,53 @@
+// Inline exp and tanh, specialised for softmax. Both keep a NaN.
+#pragma once
+
+#include "fovea/isa/vectors.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+template <class Isa>
+struct InlineMath {
+  using Vec = VecOf<Isa>;
+  static constexpr const char* name = "inline";
+
+  // For x <= 0, with a relative error under 3e-7 + 8e-8 |x|. exp(0) is exactly 1.
+  // Below about 2^-100 it is exactly 0, so that no later product is subnormal, and so slow.
+  FOVEA_INLINE static Vec exp(Vec x) {
+    // Adding 1.5 * 2^23 rounds to an integer n. A bias of 100 instead of 127 makes the power of two
+    // exactly 0 where n is -100. The polynomial makes up for the other 2^27.
+    const Vec rounder = Isa::splat(0x1.8p23F + 100);
+    constexpr float rest = 0x1p27F;
+    // Bounding the power, not x, keeps a hidden key's weight 0 in every rounding mode.
+    const Vec power = Isa::max(Isa::splat(-100), x * Isa::splat(1.44269504F));
+    const Vec rounded = Isa::opaque(power + rounder);
+    const Vec f = power - Isa::opaque(rounded - rounder);
+    // Minimax fit of 2^f on [-1/2, 1/2].
+    Vec y = Isa::fma(Isa::splat(1.32647352e-3F * rest), f, Isa::splat(9.67151753e-3F * rest));
+    y = Isa::fma(y, f, Isa::splat(5.55073377e-2F * rest));
+    y = Isa::fma(y, f, Isa::splat(0.24022242F * rest));
+    y = Isa::fma(y, f, Isa::splat(0.693146978F * rest));
+    y = Isa::fma(y, f, Isa::splat(rest));
+    const auto to_exponent = [](auto bits) FOVEA_INLINE_LAMBDA { return bits << 23; };
+    return Isa::opaque(y * Isa::on_bits(to_exponent, rounded));
+  }
+
+  FOVEA_INLINE static Vec tanh(Vec x) {
+    const Vec zero = Isa::splat(0);
+    const Vec one = Isa::splat(1);
+    const Vec size = Isa::max(zero - x, x);
+    const Vec e = exp(size * Isa::splat(-2));
+    const Vec large = (one - e) / (one + e);
+    // Near 0, 1 - e cancels, and a large softcap would magnify that: use a minimax fit there.
+    const Vec square = x * x;
+    Vec y = Isa::fma(Isa::splat(-5.70493396e-3F), square, Isa::splat(2.06390419e-2F));
+    y = Isa::fma(y, square, Isa::splat(-5.37397019e-2F));
+    y = Isa::fma(y, square, Isa::splat(0.13331442F));
+    y = Isa::fma(y, square, Isa::splat(-0.333332819F));
+    return Isa::if_less(size, Isa::splat(0.625F), Isa::fma(y * square, x, x),
+                        Isa::if_less(x, zero, zero - large, large));
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,122 @@
+// AArch64 NEON: 32 registers of 4 lanes. isa/portable.hpp defines the primitives.
+#pragma once
+
+#if defined(__aarch64__)
+
+#include <arm_neon.h>
+
+#include "fovea/isa/xsimd_base.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+struct Neon : XsimdBase<xsimd::neon64> {
+  using Tuning = NeonTuning;
+  static constexpr const char* name = "neon";
+
+  using XsimdBase::load;
+  using XsimdBase::store;
+
+  FOVEA_INLINE static Vec load(const f16* from) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
+  }
+
+  FOVEA_INLINE static Vec load(const bf16* from) {
+    return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(&from->bits), 16));
+  }
+
+  FOVEA_INLINE static Vec load(const std::int8_t* from) {
+    return widen(vreinterpret_s8_u8(load_4_bytes(from)));
+  }
+
+  FOVEA_INLINE static Vec load_nibbles(const std::uint8_t* from, bool high) {
+    const uint8x8_t bytes = load_4_bytes(from);
+    const uint8x8_t nibbles = high ? vshr_n_u8(bytes, 4) : vand_u8(bytes, vdup_n_u8(15));
+    return widen(vsub_s8(vreinterpret_s8_u8(nibbles), vdup_n_s8(8)));
+  }
+
+  FOVEA_INLINE static Vec splat_half(const f16* from) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(from->bits)));
+  }
+
+  FOVEA_INLINE static void store(f16* to, Vec x) {
+    vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(x)));
+  }
+
+  FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+  // FMA by lane: a plain load is cheaper than a broadcast, which takes a slot of the FMA pipes.
+  FOVEA_INLINE static float factor(float x) { return x; }
+  FOVEA_INLINE static Vec fma(Vec a, float b, Vec c) { return vfmaq_n_f32(c, a, b); }
+
+  FOVEA_INLINE static Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
+
+  FOVEA_INLINE static Vec opaque(float32x4_t x) {
+    asm("" : "+w"(x));
+    return x;
+  }
+
+  template <int Round>
+  FOVEA_INLINE static Vec evens(Vec a, Vec b) {
+    return vuzp1q_f32(a, b);
+  }
+
+  template <int Round>
+  FOVEA_INLINE static Vec odds(Vec a, Vec b) {
+    return vuzp2q_f32(a, b);
+  }
+
+#if defined(__ARM_FEATURE_DOTPROD)
+  static constexpr bool has_i8_dots = true;
+  static constexpr int least_byte = -128;
+  static constexpr int most_byte = 127;
+
+  FOVEA_INLINE static Vec dot_i8(Vec a, Vec b, Vec sum) {
+    return vreinterpretq_f32_s32(
+        vdotq_s32(vreinterpretq_s32_f32(sum), vreinterpretq_s8_f32(a), vreinterpretq_s8_f32(b)));
+  }
+
+  FOVEA_INLINE static Vec load_quads(const char* const* rows, int /*step*/, Index offset) {
+    return vreinterpretq_f32_u8(vld1q_u8(reinterpret_cast<const std::uint8_t*>(rows[0] + offset)));
+  }
+
+  FOVEA_INLINE static Vec load_interleaved(const char* const* rows, int step, Index offset) {
+    const auto two = [&](int j) FOVEA_INLINE_LAMBDA {
+      return vzip1_u8(load_4_bytes(rows[j * step] + offset),
+                      load_4_bytes(rows[(j + 1) * step] + offset));
+    };
+    const uint16x4x2_t words = vzip_u16(vreinterpret_u16_u8(two(0)), vreinterpret_u16_u8(two(2)));
+    return vreinterpretq_f32_u16(vcombine_u16(words.val[0], words.val[1]));
+  }
+#endif
+
+#if defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+  static constexpr bool has_bf16_dots = true;
+
+  FOVEA_INLINE static Vec dot_bf16(Vec a, Vec b, Vec sum) {
+    return vbfdotq_f32(sum, vreinterpretq_bf16_f32(a), vreinterpretq_bf16_f32(b));
+  }
+
+  FOVEA_INLINE static Vec join_bf16(Vec low, Vec high) {
+    return vreinterpretq_f32_u16(vzip1q_u16(vreinterpretq_u16_bf16(vcvtq_low_bf16_f32(low)),
+                                            vreinterpretq_u16_bf16(vcvtq_low_bf16_f32(high))));
+  }
+#endif
+
+  FOVEA_INLINE static Vec from_integers(Vec x) { return vcvtq_f32_s32(vreinterpretq_s32_f32(x)); }
+
+ private:
+  FOVEA_INLINE static uint8x8_t load_4_bytes(const void* from) {
+    std::uint32_t four = 0;
+    copy_bytes(&four, from, sizeof four);
+    return vreinterpret_u8_u32(vdup_n_u32(four));
+  }
+
+  FOVEA_INLINE static Vec widen(int8x8_t bytes) {
+    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(bytes))));
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail
+
+#endif

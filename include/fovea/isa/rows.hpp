@@ -1,0 +1,62 @@
+// Passes over rows of floats in scratch memory. Each rounds its count up to whole vectors.
+#pragma once
+
+#include "fovea/isa/vectors.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// Scratch rows are padded to this, the widest vector of any ISA.
+inline constexpr Index max_lanes = 16;
+
+FOVEA_INLINE constexpr Index padded(Index count) { return (count + max_lanes - 1) & -max_lanes; }
+
+// An odd number of cache lines, so that a column of rows spreads over all the cache's sets.
+FOVEA_INLINE constexpr Index skewed(Index count) { return padded(count) | max_lanes; }
+
+template <class Isa>
+FOVEA_INLINE void fill_row(float* x, Index count, float value) {
+  for (Index i = 0; i < count; i += Isa::lanes) Isa::store(x + i, Isa::splat(value));
+}
+
+template <class Isa>
+FOVEA_INLINE void scale_row(float* x, Index count, float factor) {
+  for (Index i = 0; i < count; i += Isa::lanes)
+    Isa::store(x + i, Isa::load(x + i) * Isa::splat(factor));
+}
+
+// x = a * x + b * y
+template <class Isa>
+FOVEA_INLINE void blend_row(float* x, float a, const float* y, float b, Index count) {
+  for (Index i = 0; i < count; i += Isa::lanes) {
+    const VecOf<Isa> added = Isa::opaque(Isa::load(y + i) * Isa::splat(b));
+    Isa::store(x + i, Isa::fma(Isa::load(x + i), Isa::splat(a), added));
+  }
+}
+
+// x is finite ? a : b
+template <class Isa>
+FOVEA_INLINE VecOf<Isa> if_finite(VecOf<Isa> x, VecOf<Isa> a, VecOf<Isa> b) {
+  const VecOf<Isa> zero = Isa::opaque(Isa::splat(0));
+  return Isa::if_equal(x * zero, zero, a, b);
+}
+
+template <class Isa>
+FOVEA_INLINE void zero_non_finite(float* x, Index count) {
+  for (Index i = 0; i < count; i += Isa::lanes)
+    Isa::store(x + i, if_finite<Isa>(Isa::load(x + i), Isa::load(x + i), Isa::splat(0)));
+}
+
+template <class Isa>
+bool all_finite(const float* x, Index count) {
+  const VecOf<Isa> zero = Isa::opaque(Isa::splat(0));
+  VecOf<Isa> poison = zero;  // 0 * x is NaN unless x is finite
+  for (Index i = 0; i < count; i += Isa::lanes) {
+    poison = Isa::on_bits([](auto a, auto b) FOVEA_INLINE_LAMBDA { return a | b; }, poison,
+                          Isa::load(x + i) * zero);
+  }
+  return !is_nan(reduce<Isa, Add>(poison));
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,118 @@
+// Baseline x86-64: 16 registers of 4 lanes, no FMA. isa/portable.hpp defines the primitives.
+#pragma once
+
+#if defined(__SSE2__)
+
+#include <emmintrin.h>
+
+#include "fovea/isa/xsimd_base.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// A file built with -mavx names another arch, so that it shares no xsimd function with a baseline
+// one.
+#if defined(__AVX__)
+using Sse2Base = XsimdBase<xsimd::sse4_2>;
+#else
+using Sse2Base = XsimdBase<xsimd::sse2>;
+#endif
+
+struct Sse2 : Sse2Base {
+  using Tuning = BaseTuning;
+  static constexpr const char* name = "sse2";
+  static constexpr bool has_memory_operands = true;
+  static constexpr bool has_i16_dots = true;
+
+  using Sse2Base::load;
+  using Sse2Base::store;
+
+  // Rebiases in integers, so that it is exact even if the caller flushes subnormals to zero.
+  FOVEA_INLINE static Vec load(const f16* from) {
+    const __m128i bits = _mm_castps_si128(load(reinterpret_cast<const bf16*>(from)));
+    const __m128i sign = _mm_and_si128(bits, _mm_set1_epi32(INT32_MIN));
+    const __m128i rest = _mm_srli_epi32(_mm_xor_si128(bits, sign), 3);
+    const __m128i bias = _mm_set1_epi32(0x38000000);
+    const __m128i special = _mm_cmpgt_epi32(rest, _mm_set1_epi32(0x0f7fffff));
+    const __m128i normal = _mm_add_epi32(_mm_add_epi32(rest, bias), _mm_and_si128(special, bias));
+    const __m128 small = _mm_castsi128_ps(_mm_cmplt_epi32(rest, _mm_set1_epi32(0x00800000)));
+    const __m128 subnormal = _mm_mul_ps(_mm_cvtepi32_ps(rest), _mm_set1_ps(0x1p-37F));
+    const __m128 size =
+        _mm_or_ps(_mm_and_ps(small, subnormal), _mm_andnot_ps(small, _mm_castsi128_ps(normal)));
+    return _mm_or_ps(size, _mm_castsi128_ps(sign));
+  }
+
+  FOVEA_INLINE static Vec load(const bf16* from) {
+    const __m128i halves = _mm_loadl_epi64(reinterpret_cast<const __m128i_u*>(from));
+    return _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), halves));
+  }
+
+  FOVEA_INLINE static Vec load(const std::int8_t* from) {
+    return _mm_cvtepi32_ps(_mm_srai_epi32(spread_bytes(from), 24));
+  }
+
+  FOVEA_INLINE static Vec load_nibbles(const std::uint8_t* from, bool high) {
+    const __m128i moved = _mm_srli_epi32(spread_bytes(from), high ? 4 : 0);
+    return Vec(_mm_cvtepi32_ps(_mm_and_si128(moved, _mm_set1_epi32(15)))) - splat(8);
+  }
+
+  FOVEA_INLINE static Vec splat_half(const f16* from) { return splat(static_cast<float>(*from)); }
+
+  FOVEA_INLINE static void store(f16* to, Vec x) {
+    float wide[lanes];
+    store(wide, x);
+    for (int i = 0; i < lanes; ++i) to[i] = f16(wide[i]);
+  }
+
+  // -ffast-math would reorder a chain of these, and differently in each loop.
+  FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec c) { return opaque(opaque(a) * b + c); }
+
+  FOVEA_INLINE static Vec max(Vec a, Vec b) { return _mm_max_ps(a, b); }
+
+  FOVEA_INLINE static Vec opaque(__m128 x) {
+    asm("" : "+x"(x));
+    return x;
+  }
+
+  template <int Round>
+  FOVEA_INLINE static Vec evens(__m128 a, __m128 b) {
+    return _mm_shuffle_ps(a, b, 0x88);
+  }
+
+  template <int Round>
+  FOVEA_INLINE static Vec odds(__m128 a, __m128 b) {
+    return _mm_shuffle_ps(a, b, 0xdd);
+  }
+
+  FOVEA_INLINE static Vec multiply_i16(Vec a, Vec b) {
+    return _mm_castsi128_ps(_mm_madd_epi16(bits(a), bits(b)));
+  }
+
+  FOVEA_INLINE static Vec dot_i16(Vec a, Vec b, Vec sum) {
+    return _mm_castsi128_ps(_mm_add_epi32(bits(sum), bits(multiply_i16(a, b))));
+  }
+
+  FOVEA_INLINE static Vec from_integers(Vec x) { return _mm_cvtepi32_ps(bits(x)); }
+
+  FOVEA_INLINE static Vec load_shorts(const std::int8_t* from) {
+    const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i_u*>(from));
+    return _mm_castsi128_ps(_mm_srai_epi16(_mm_unpacklo_epi8(bytes, bytes), 8));
+  }
+
+ private:
+  FOVEA_INLINE static __m128i bits(__m128 x) { return _mm_castps_si128(x); }
+
+  // Fills each lane with four copies of one byte.
+  FOVEA_INLINE static __m128i spread_bytes(const void* from) {
+    int four = 0;
+    copy_bytes(&four, from, sizeof four);
+    const __m128i bytes = _mm_cvtsi32_si128(four);
+    const __m128i pairs = _mm_unpacklo_epi8(bytes, bytes);
+    return _mm_unpacklo_epi16(pairs, pairs);
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail
+
+#endif

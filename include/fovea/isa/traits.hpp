@@ -1,0 +1,21 @@
+// What an ISA can do beyond the primitives that all have. Each overrides those that it has, and
+// defines only the dots that are faster than its FMAs.
+#pragma once
+
+namespace fovea::detail {
+
+struct IsaTraits {
+  static constexpr bool has_memory_operands = false;  // an FMA can read straight from memory
+  static constexpr bool has_bf16_dots = false;
+  static constexpr bool has_i16_dots = false;
+  static constexpr bool has_i8_dots = false;
+  // The bytes of dot_i8's first operand lie in this range. Those of its second are any int8.
+  static constexpr int least_byte = 0;
+  static constexpr int most_byte = 255;
+  // dot_i8 takes three instructions, and add_pairs, its first half, saves one of them.
+  static constexpr bool has_pair_sums = false;
+  static constexpr bool moves_signs = false;  // dot_signed_i8 takes any int8 as its first operand
+  static constexpr bool interleaves_halves = false;  // see isa/avx2.hpp
+};
+
+}  // namespace fovea::detail

@@ -1,0 +1,65 @@
+// The sizes that suit each instruction set. An ISA's table overrides what differs from the first.
+#pragma once
+
+#include "fovea/core/arithmetic.hpp"
+
+namespace fovea::detail {
+
+struct BaseTuning {
+  // Flash's micro-kernel multiplies `panel_vectors` vectors of rows by `panel_columns` broadcast
+  // values. 8 sums leave half of 16 registers for the products that an ISA without FMA needs.
+  static constexpr int panel_vectors = 2;
+  static constexpr int panel_columns = 4;
+  static constexpr int dot_columns = 4;  // the same, with narrow dots
+  // A panel's scores stay in L1 beside its queries.
+  static constexpr Index flash_tile_keys = 128;
+  // A row block's queries and accumulators, with a tile each of K and V, fit a 512 KiB L2.
+  static constexpr Index flash_block_bytes = Index{288} * 1024;
+  // Panels in a block, whatever that allows: to repay converting a tile, and to bound the scratch.
+  static constexpr Index least_panels = 3, most_panels = 16;
+  // With fewer rows a KV head, packing a tile for narrow dots costs more than it saves.
+  static constexpr Index least_dot_rows = 48;
+
+  // Sums that Decode's micro-kernels keep in registers: 8 or 16.
+  static constexpr int decode_sums = 8;
+  // Long enough to repay finding its keys, and short enough for its scores to stay in L1.
+  static constexpr Index decode_tile_keys = 256;
+  // For head-major floats, where memory binds: in one piece each, K and V stream side by side.
+  static constexpr Index streaming_tile_keys = 64;
+  // A transposed tensor is read a line of the tile at a time, and shorter lines stream badly.
+  static constexpr Index transposed_tile_keys = 1024;
+  // Rows that share each pass of Decode over the cache. Their queries and accumulators fit L1.
+  static constexpr Index decode_rows = 32;
+  static constexpr Index decode_task_rows = 64;  // of all the heads that are walked together
+  // A split has at least this many rows x keys a head, so that its merge costs a few percent.
+  static constexpr Index decode_split_pairs = 1024;
+  // What converting a tile costs Flash, in rows of work, and Decode's time a row, in % of Flash's.
+  static constexpr Index flash_overhead_rows = 7;
+  static constexpr Index decode_row_percent = 133, slow_decode_row_percent = 175;
+
+  // Rows of scores that Gemm and Gqa hold: enough to repay Eigen's packing.
+  static constexpr Index gemm_rows = 128;
+};
+
+struct Avx2Tuning : BaseTuning {
+  // 12 sums, 3 vectors and 1 broadcast fill the registers, at 7 loads per 12 FMAs.
+  static constexpr int panel_vectors = 3;
+  static constexpr int dot_columns = 2;  // an integer dot needs registers for its products
+};
+
+struct Avx512Tuning : BaseTuning {
+  // 24 sums, at 11 loads per 24 FMAs.
+  static constexpr int panel_vectors = 3;
+  static constexpr int panel_columns = 8;
+  static constexpr int dot_columns = 8;
+  static constexpr int decode_sums = 16;
+};
+
+struct NeonTuning : BaseTuning {
+  // 16 sums keep four FMA pipes of latency 4 busy. With 24, GCC spills: it loads all of a step's
+  // operands before the first FMA.
+  static constexpr int panel_vectors = 4;
+  static constexpr int decode_sums = 16;
+};
+
+}  // namespace fovea::detail

@@ -1,0 +1,104 @@
+// Small arrays of vectors, and operations across their lanes, for any ISA.
+#pragma once
+
+#include "fovea/core/arithmetic.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+template <class Isa>
+using VecOf = typename Isa::Vec;
+
+// N vectors that the compiler should keep in registers.
+template <class Isa, int N>
+struct Vectors {
+  VecOf<Isa> at[static_cast<unsigned>(N)];
+
+  FOVEA_INLINE VecOf<Isa>& operator[](int i) { return at[i]; }
+  FOVEA_INLINE const VecOf<Isa>& operator[](int i) const { return at[i]; }
+
+  // vector(0), vector(1) and so on.
+  template <class Vector>
+  FOVEA_INLINE static Vectors of(const Vector& vector) {
+    Vectors x;
+    FOVEA_UNROLL
+    for (int i = 0; i < N; ++i) x[i] = vector(i);
+    return x;
+  }
+
+  FOVEA_INLINE static Vectors filled(float value) {
+    return of([&](int) FOVEA_INLINE_LAMBDA { return Isa::splat(value); });
+  }
+};
+
+// Transposes each square of N x N lanes, where N is 4 or all the lanes. Each round trades one bit
+// of the lane's number for one bit of the vector's.
+template <int Round = 0, class Isa, int N>
+FOVEA_INLINE void transpose(Vectors<Isa, N>& x) {
+  if constexpr (1 << Round < N) {
+    const Vectors<Isa, N> before = x;
+    FOVEA_UNROLL
+    for (int i = 0; i < N / 2; ++i) {
+      x[i] = Isa::template evens<Round>(before[2 * i], before[2 * i + 1]);
+      x[i + N / 2] = Isa::template odds<Round>(before[2 * i], before[2 * i + 1]);
+    }
+    transpose<Round + 1>(x);
+  }
+}
+
+template <class Isa>
+struct Add {
+  FOVEA_INLINE static VecOf<Isa> of(VecOf<Isa> a, VecOf<Isa> b) { return Isa::opaque(a + b); }
+};
+
+template <class Isa>
+struct Larger {
+  FOVEA_INLINE static VecOf<Isa> of(VecOf<Isa> a, VecOf<Isa> b) { return Isa::max(a, b); }
+};
+
+// Lane i of the result, counted across its vectors, combines all the lanes of x[i]. The order is
+// the same for every i and N.
+template <template <class> class Combine, int Round = 0, class Isa, int N>
+FOVEA_INLINE auto reduce_each(const Vectors<Isa, N>& x) {
+  if constexpr (1 << Round < Isa::lanes) {
+    return reduce_each<Combine, Round + 1>(
+        Vectors<Isa, (N + 1) / 2>::of([&](int i) FOVEA_INLINE_LAMBDA {
+          const VecOf<Isa> a = x[2 * i];
+          const VecOf<Isa> b = x[2 * i + 1 < N ? 2 * i + 1 : 2 * i];
+          return Combine<Isa>::of(Isa::template evens<Round>(a, b),
+                                  Isa::template odds<Round>(a, b));
+        }));
+  } else {
+    return x;
+  }
+}
+
+// The lanes of some vectors, as floats.
+template <class Isa, int N>
+struct Lanes {
+  FOVEA_INLINE explicit Lanes(const Vectors<Isa, N>& x) {
+    FOVEA_UNROLL
+    for (int i = 0; i < N; ++i) Isa::store(at + i * Isa::lanes, x[i]);
+  }
+
+  float at[static_cast<unsigned>(N * Isa::lanes)];
+};
+
+template <class Isa>
+FOVEA_INLINE Lanes<Isa, 1> lanes_of(VecOf<Isa> x) {
+  return Lanes(Vectors<Isa, 1>{{x}});
+}
+
+template <class Isa, template <class> class Combine>
+FOVEA_INLINE float reduce(VecOf<Isa> x) {
+  return Lanes(reduce_each<Combine>(Vectors<Isa, 1>{{x}})).at[0];
+}
+
+// Keeps the compiler from loading a value again for each of its uses.
+template <class Isa, int Uses>
+FOVEA_INLINE VecOf<Isa> in_register(VecOf<Isa> x) {
+  return Uses > 1 && Isa::has_memory_operands ? Isa::opaque(x) : x;
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

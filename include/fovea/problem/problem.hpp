@@ -1,0 +1,119 @@
+// One call, lowered to a plain struct. Nothing after this point knows a layout tag.
+#pragma once
+
+#include <cstdint>
+
+#include "fovea/cache/slot_map.hpp"
+#include "fovea/mask/tile_mask.hpp"
+#include "fovea/problem/options.hpp"
+
+namespace fovea {
+
+// All that the size of the workspace depends on. It never shrinks as either length grows.
+struct Shape {
+  std::int64_t q_heads, kv_heads;
+  std::int64_t key_dim, value_dim;
+  std::int64_t max_q_len;   // of one sequence
+  std::int64_t max_kv_len;  // or the capacity, if the cache has a position per slot
+};
+
+namespace detail {
+
+// Keeps the size of every kernel's scratch from overflowing.
+inline constexpr Index max_visited_keys = Index{1} << 32;
+
+struct Problem {
+  Operand q, k, v;
+  Tensor out, lse, weights;
+  WeightsStage weights_stage;
+  AddressingRule addressing;
+  MaskRule mask;  // narrowed to the ring's window
+  DenseMask dense;
+  Floats alibi_slopes, mask_multipliers, sinks;
+  float scale, softcap;
+  Precision precision;
+
+  Indices kv_lens, q_positions, q_offsets;
+  Index kv_len, q_pos;
+  bool has_kv_len, has_q_pos;
+
+  Shape shape;
+  Index sequences;
+  Index columns;  // that a dense mask must have
+  Index group;    // query heads per KV head
+  double pairs;   // of a query row and a key that its sequence may see, over the whole batch
+
+  // Computes hidden blocks and masks them, instead of skipping them.
+  bool visit_hidden;
+  // If not null, counts the query-key pairs of the tiles that are computed.
+  Index* pairs_computed;
+  // If not null, hears of each kind of product that a task could have, and whether it chose it.
+  void (*observe_product)(const char* name, DType type, bool chosen);
+};
+
+inline namespace FOVEA_ABI {
+
+struct Sequence {
+  Index q_batch, q_begin, q_len;  // where its queries are in q, and in every tensor shaped like it
+  Index q_pos, kv_len;
+  Index key_count;  // keys are numbered from 0 up to here
+  SlotMap slots;
+};
+
+FOVEA_NOINLINE inline Sequence sequence_of(const Problem& p, Index index) {
+  const bool ragged = p.q_offsets.given();
+  const Index q_begin = ragged ? p.q_offsets[index] : 0;
+  const Index q_len = ragged ? p.q_offsets[index + 1] - q_begin : p.q.values.extent.token;
+  const Index kv_len = p.kv_lens.given() ? p.kv_lens[index] : p.kv_len;
+  // The clamp keeps a length that has not been checked yet from overflowing.
+  Index q_pos = p.has_q_pos ? p.q_pos : max(kv_len, 0) - q_len;
+  if (p.q_positions.given()) q_pos = p.q_positions[index];
+  const SlotMap slots{&p.addressing, index, p.k.values.extent.token};
+  return {ragged ? 0 : index,
+          q_begin,
+          q_len,
+          q_pos,
+          kv_len,
+          slots.has_positions() ? slots.capacity : kv_len,
+          slots};
+}
+
+// Here and below, `tokens` counts from the sequence's first query.
+FOVEA_INLINE SharedRange visible_range(const Problem& p, const Sequence& s, const Range& tokens) {
+  return shared_range(p.mask, {s.q_pos + tokens.begin, s.q_pos + tokens.end}, s.kv_len);
+}
+
+// The keys that the structured mask may show to `tokens`.
+inline VisibleRange visible_keys(const Problem& p, const Sequence& s, const Range& tokens) {
+  return s.slots.has_positions() ? VisibleRange{0, {0, s.key_count}}
+                                 : visible_range(p, s, tokens).any;
+}
+
+// The keys that the cache holds.
+inline VisibleRange stored_keys(const Problem& p, const Sequence& s) {
+  if (p.addressing.mode != AddressingMode::ring) return {0, {0, s.key_count}};
+  return stored_range(s.kv_len, s.slots.capacity, p.addressing.pinned);
+}
+
+inline VisibleRange visited_keys(const Problem& p, const Sequence& s, const Range& tokens) {
+  return p.visit_hidden ? stored_keys(p, s) : visible_keys(p, s, tokens);
+}
+
+// Whether the bias of a row depends on its head, and not only on its token.
+FOVEA_INLINE bool bias_varies_by_head(const Problem& p) {
+  return p.alibi_slopes.given() || p.mask_multipliers.given() || p.dense.values.extent.head > 1;
+}
+
+// The most rows that one KV head has in one sequence.
+FOVEA_INLINE Index rows_per_head(const Shape& shape) {
+  return shape.q_heads / shape.kv_heads * shape.max_q_len;
+}
+
+FOVEA_INLINE void count_pairs(const Problem& p, Index rows, Index keys) {
+  if (p.pairs_computed != nullptr)
+    __atomic_fetch_add(p.pairs_computed, rows * keys, __ATOMIC_RELAXED);
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace detail
+}  // namespace fovea

@@ -1,0 +1,142 @@
+// Reads queries, tokens and tiles of the cache as f32, and queues them to be prefetched.
+#pragma once
+
+#include "fovea/format/convert.hpp"
+#include "fovea/problem/problem.hpp"
+#include "fovea/products/product.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// Flash takes keys and features in steps of up to this many, so tiles are padded to it.
+inline constexpr Index max_columns = 8;
+
+// Turns `count` int8 codes, and the rest of their last vector, into values.
+template <class Isa>
+FOVEA_INLINE void dequantize_row(float* x, Index count, const Scaling& scaling) {
+  for (Index i = 0; i < count; i += Isa::lanes) {
+    Isa::store(x + i,
+               (Isa::load(x + i) - Isa::splat(scaling.zero_point)) * Isa::splat(scaling.scale));
+  }
+}
+
+// One token and head, followed by zeros up to the padded length.
+template <class Isa>
+FOVEA_NOINLINE void load_token(const Operand& x, ReadLines read, Index batch, Index head,
+                               Index token, float* to) {
+  const Tensor& t = x.values;
+  const Index dim = t.extent.feature;
+  read({address(t, batch, head, token), 1, 0, dim, t.stride.feature}, to, 0);
+  if (x.scales.given) dequantize_row<Isa>(to, dim, scaling_of(x, batch, head, token));
+  fill(to + dim, padded(dim) - dim, 0);
+}
+
+// This is where every kernel applies the scale.
+template <class Isa>
+FOVEA_NOINLINE void load_query(const Problem& p, const Sequence& s, Index head, Index token,
+                               float* to) {
+  load_token<Isa>(p.q, reader_for<Isa, as_query>(p.q.values.dtype), s.q_batch, head,
+                  s.q_begin + token, to);
+  scale_row<Isa>(to, p.shape.key_dim, p.scale);
+}
+
+// Where a tensor lies, in bytes. A line is a feature if the tensor is feature-major, and else a
+// token.
+class TensorLines {
+ public:
+  explicit TensorLines(const Tensor& t)
+      : first_(t.data == nullptr ? nullptr : address(t, 0, 0, 0)),
+        stride_{bytes_of(t.dtype, t.stride.batch), bytes_of(t.dtype, t.stride.head),
+                bytes_of(t.dtype, t.stride.token), bytes_of(t.dtype, t.stride.feature)},
+        row_bytes_(t.stride.feature == 1 ? bytes_of(t.dtype, t.extent.feature) : 0),
+        by_feature_(is_feature_major(t)) {}
+
+  const Axes& stride() const { return stride_; }
+  bool by_feature() const { return by_feature_; }
+  FOVEA_INLINE const char* at(const Run& run, Index head) const {
+    return first_ + run.page * stride_.batch + run.slot * stride_.token + head * stride_.head;
+  }
+
+  // Queues a run of tokens in the order of their addresses. Only lines may lack some `features`.
+  FOVEA_INLINE void queue(PrefetchStream& ahead, const Run& run, const Range& heads,
+                          const Range& features) const {
+    if (row_bytes_ != 0 && stride_.head == row_bytes_)
+      return ahead.add(at(run, heads.begin), heads.size() * row_bytes_, stride_.token, run.count);
+    for (Index head = heads.begin; head < heads.end; ++head) {
+      if (by_feature_) {
+        ahead.add(at(run, head) + features.begin * stride_.feature, run.count * stride_.token,
+                  stride_.feature, features.size());
+      }
+      if (row_bytes_ != 0) ahead.add(at(run, head), row_bytes_, stride_.token, run.count);
+    }
+  }
+
+ private:
+  const char* first_;
+  Axes stride_;
+  Index row_bytes_;  // 0 unless a token's features are neighbours
+  bool by_feature_;
+};
+
+FOVEA_INLINE Index tile_floats(Index keys, Index dim) { return skewed(keys) * skewed(dim); }
+
+// An empty tile in a `buffer` of tile_floats(capacity, dim).
+inline FloatTile tile_in(float* buffer, bool by_feature, Index capacity, Index dim) {
+  return by_feature ? FloatTile{buffer, 1, skewed(capacity), nullptr}
+                    : FloatTile{buffer, skewed(dim), 1, nullptr};
+}
+
+template <class Isa>
+void dequantize_run(const Operand& x, Index head, const Run& run, const FloatTile& tile) {
+  const Index dim = x.values.extent.feature;
+  if (tile.feature_step == 1) {
+    for (Index key = 0; key < run.count; ++key)
+      dequantize_row<Isa>(tile.at(key), dim, scaling_of(x, run.page, head, run.slot + key));
+    return;
+  }
+  for (Index key = 0; key < run.count; key += Isa::lanes) {
+    float scales[max_lanes] = {};
+    float zero_points[max_lanes] = {};
+    for (Index i = 0; i < min(Isa::lanes, run.count - key); ++i) {
+      const Scaling scaling = scaling_of(x, run.page, head, run.slot + key + i);
+      scales[i] = scaling.scale;
+      zero_points[i] = scaling.zero_point;
+    }
+    for (Index d = 0; d < dim; ++d) {
+      float* const codes = tile.at(key, d);
+      Isa::store(codes, (Isa::load(codes) - Isa::load(zero_points)) * Isa::load(scales));
+    }
+  }
+}
+
+// Copies `keys` of one head to a `tile` with the tensor's own orientation. Both axes are padded
+// with zeros to a multiple of max_columns, and a key-major tile's features to whole vectors.
+template <class Isa>
+FOVEA_NOINLINE void load_tile(const Operand& x, ReadLines read, const SlotMap& slots, Index head,
+                              const Range& keys, bool finite_only, const FloatTile& tile) {
+  const Tensor& t = x.values;
+  const Index dim = t.extent.feature;
+  const bool by_feature = tile.key_step == 1;
+  const Index pitch = by_feature ? tile.feature_step : tile.key_step;
+  const Index stored_pitch = bytes_of(t.dtype, by_feature ? t.stride.feature : t.stride.token);
+  slots.for_each_run(keys, [&](const Run& run) {
+    const FloatTile part = tile.from_key(run.key - keys.begin);
+    const char* const first = address(t, run.page, head, run.slot);
+    read(by_feature ? Lines{first, dim, stored_pitch, run.count, 1}
+                    : Lines{first, run.count, stored_pitch, dim, t.stride.feature},
+         part.data, pitch);
+    if (x.scales.given) dequantize_run<Isa>(x, head, run, part);
+  });
+  const Index lines = by_feature ? dim : keys.size();
+  const Index length = by_feature ? keys.size() : dim;
+  const Index whole = by_feature ? round_up(length, max_columns) : padded(length);
+  for (Index line = whole == length ? lines : 0; line < round_up(lines, max_columns); ++line) {
+    const Index kept = line < lines ? length : 0;
+    fill_zero(tile.data + line * pitch + kept, whole - kept);
+  }
+  for (Index line = 0; finite_only && line < lines; ++line)
+    zero_non_finite<Isa>(tile.data + line * pitch, length);
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

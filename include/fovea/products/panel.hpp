@@ -1,0 +1,140 @@
+// What Flash's products share. Query rows lie in the vector lanes, so a panel of them is
+// [depth][rows], K and V are broadcast, and the softmax has no step across lanes.
+#pragma once
+
+#include "fovea/problem/task.hpp"
+#include "fovea/products/loading.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// Some consecutive rows of a task.
+struct Panel {
+  Range rows;
+  Index offset;  // of its first row in the task
+  Index width;   // its rows, rounded up to whole vectors
+};
+
+// The keys of a tile that a panel computes, counted from the tile's first: a few stretches, with
+// holes between them.
+struct Stretches {
+  static constexpr int capacity = 4;
+
+  Range at[capacity];
+  int size;
+
+  FOVEA_INLINE const Range* begin() const { return at; }
+  FOVEA_INLINE const Range* end() const { return at + size; }
+};
+
+// data[key][width]
+struct PanelScores {
+  float* data;
+  Index width;
+  Stretches keys;
+};
+
+struct PanelOperands {
+  FloatTile tile;
+  Index dim;
+  PanelScores scores;
+  float* features;       // [feature][width]: the queries in qk, and the accumulators in pv
+  const float* factors;  // for each row: those of pack_queries in qk, and the rescaling in pv
+  float* scratch;        // as large as the scores
+};
+
+// The outer products of `Height` vectors of rows and a few broadcast columns, summed in registers.
+// `Multiplier` is the ISA itself, or one of products/dots.hpp.
+template <class Isa, class Multiplier, int Height, int Columns>
+struct MicroKernel {
+  static constexpr int rows = Height * Isa::lanes;
+  // A thin panel takes more columns, to have enough independent sums for the FMA latency.
+  static constexpr int columns = Height * Isa::Tuning::panel_columns < 8 ? 2 * Columns : Columns;
+  static constexpr int size = Height * columns;
+  using Sums = Vectors<Isa, size>;
+  static_assert(max_columns % columns == 0);
+
+  // sums[c][r] += sum over i of panel[i][r] * b[i * depth_step + c * column_step]
+  FOVEA_INLINE static void add(Sums& sums, const float* panel, const float* b, Index depth,
+                               Index depth_step, Index column_step) {
+    const float* const end = panel + depth * rows;
+#pragma GCC unroll 2
+    for (; panel != end; panel += rows, b += depth_step) {
+      Vectors<Isa, Height> a;
+      FOVEA_UNROLL
+      for (int v = 0; v < Height; ++v) a[v] = Isa::load(panel + v * Isa::lanes);
+      FOVEA_UNROLL
+      for (int c = 0; c < columns; ++c) {
+        const auto x = Multiplier::factor(b[c * column_step]);
+        FOVEA_UNROLL
+        for (int v = 0; v < Height; ++v)
+          sums[c * Height + v] = Multiplier::fma(a[v], x, sums[c * Height + v]);
+      }
+    }
+  }
+
+  // The values for the rows of sums[i], from an array with one for each row.
+  FOVEA_INLINE static VecOf<Isa> of_rows(const float* values, int i) {
+    return Isa::load(values + i % Height * Isa::lanes);
+  }
+
+  // Each tile is summed from zero and then added: one running sum would lose precision.
+  FOVEA_INLINE static void accumulate(float* total, const float* rescale, int i, VecOf<Isa> sum) {
+    total += i * Isa::lanes;
+    Isa::store(total, Isa::fma(Isa::load(total), of_rows(rescale, i), sum));
+  }
+};
+
+// Calls visit(i, column) for each i below `length`, rounded up to whole vectors, where `column`
+// holds element i of line_at(0), line_at(1) and so on.
+template <class Isa, class LineAt, class Visit>
+FOVEA_INLINE void for_each_column(const LineAt& line_at, Index length, const Visit& visit) {
+  for (Index first = 0; first < length; first += Isa::lanes) {
+    auto square = Vectors<Isa, Isa::lanes>::of(
+        [&](int i) FOVEA_INLINE_LAMBDA { return Isa::load(line_at(i) + first); });
+    transpose(square);
+    FOVEA_UNROLL
+    for (int i = 0; i < Isa::lanes; ++i) visit(first + i, square[i]);
+  }
+}
+
+// to[column][line] = from[line][column], for `columns` columns of `lines` lines. Both are rounded
+// up to whole vectors, but no row of `to` from `columns` on is written.
+template <class Isa>
+FOVEA_NOINLINE void transpose_lines(const float* from, Index from_pitch, Index lines, Index columns,
+                                    float* to, Index to_pitch) {
+  for (Index line = 0; line < lines; line += Isa::lanes) {
+    for_each_column<Isa>([=](int i) FOVEA_INLINE_LAMBDA { return from + (line + i) * from_pitch; },
+                         columns,
+                         [=](Index i, VecOf<Isa> x) FOVEA_INLINE_LAMBDA {
+                           if (i < columns) Isa::store(to + i * to_pitch + line, x);
+                         });
+  }
+}
+
+// Makes a line for each row of the panel with make(head, token, line), and calls
+// visit(index in the panel, vector) with their transpose. Spare lanes repeat the last row.
+// `lines` has room for a vector of lines, `pitch` apart.
+template <class Isa, class Make, class Visit>
+FOVEA_INLINE void transpose_rows(const Task& task, const Panel& panel, Index length,
+                                 bool same_for_all_heads, float* lines, Index pitch,
+                                 const Make& make, const Visit& visit) {
+  RowCursor row(task, panel.offset);
+  for (Index first = 0; first < panel.width; first += Isa::lanes) {
+    const float* made[max_lanes];
+    for (Index i = 0, token = -1; i < Isa::lanes; ++i, token = row.token(), row.advance()) {
+      if (first + i >= panel.rows.size() || (same_for_all_heads && row.token() == token)) {
+        made[i] = made[i - 1];
+      } else {
+        make(row.head(), row.token(), lines + i * pitch);
+        made[i] = lines + i * pitch;
+      }
+    }
+    for_each_column<Isa>([&](int i) FOVEA_INLINE_LAMBDA { return made[i]; }, length,
+                         [&](Index i, VecOf<Isa> x)
+                             FOVEA_INLINE_LAMBDA { visit(i * panel.width + first, x); });
+  }
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,209 @@
+// Flash's operands for one task: a block of rows of one KV head, cut into panels, and the tile in
+// hand. A tile is converted and packed once, and used by every panel that sees it.
+#pragma once
+
+#include "fovea/problem/visible_tiles.hpp"
+#include "fovea/products/panel.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// How one of K and V is read and multiplied.
+struct PanelMethod {
+  ReadLines read;
+  Product<PanelOperands> product;
+};
+
+template <class Isa>
+class PanelProducts {
+ public:
+  static constexpr Index panel_rows = Isa::Tuning::panel_vectors * Isa::lanes;
+  static constexpr Index tile_keys = Isa::Tuning::flash_tile_keys;
+  static_assert(tile_keys <= 2 * key_block * Stretches::capacity);
+
+  struct Buffers {
+    Buffers(Arena& arena, const Shape& shape, Index rows)
+        : queries(arena.take<float>(padded(rows) * padded(shape.key_dim))),
+          factors(arena.take<float>(rows)),
+          accumulators(arena.take<float>(padded(rows) * padded(shape.value_dim))),
+          scores(arena.take<float>(skewed(tile_keys) * panel_rows)),
+          scratch(arena.take<float>(
+              max(skewed(tile_keys) * panel_rows,
+                  tile_floats(2 * key_block, max(shape.key_dim, shape.value_dim))))),
+          k(arena.take<float>(tile_floats(tile_keys, shape.key_dim))),
+          v(arena.take<float>(tile_floats(tile_keys, shape.value_dim))),
+          scales(arena.take<float>(tile_keys * (1 + ceil_div(shape.value_dim, quant_block)))),
+          ahead(arena) {}
+
+    float *queries, *factors, *accumulators;  // panel after panel
+    float *scores, *scratch;
+    float *k, *v, *scales;
+    Prefetcher ahead;
+  };
+
+  PanelProducts(const Problem& p, const Task& task, const PanelMethod& k, const PanelMethod& v,
+                Arena arena)
+      : p_(p),
+        task_(task),
+        at_(arena, p.shape, task.rows.size()),
+        k_(side(p.k, k, at_.k, at_.scales)),
+        v_(side(p.v, v, at_.v, at_.scales + tile_keys)),
+        latent_(starts_with(p.k, p.v) && k.product.pack_tile == nullptr &&
+                v.product.pack_tile == nullptr) {
+    for (Index index = 0; index < panels(); ++index) load_queries(panel(index));
+  }
+
+  Index panels() const { return ceil_div(task_.rows.size(), panel_rows); }
+
+  Panel panel(Index index) const {
+    const Index first = task_.rows.begin + index * panel_rows;
+    const Range rows{first, min(first + panel_rows, task_.rows.end)};
+    return {rows, index * panel_rows, round_up(rows.size(), Isa::lanes)};
+  }
+
+  void clear_accumulators() const {
+    fill_zero(at_.accumulators, padded(task_.rows.size()) * padded(p_.shape.value_dim));
+  }
+
+  FOVEA_NOINLINE void load(const VisibleTiles& tiles, bool finite_values) {
+    const TileMask& mask = tiles.current();
+    const bool shared = latent_ && !finite_values;
+    for (const Range keys : stretches_of(mask)) {
+      load(k_, mask.origin, keys, false);
+      if (!shared) load(v_, mask.origin, keys, finite_values);
+    }
+    values_ = shared ? k_.tile : v_.tile;
+    queue(tiles.upcoming());
+    // Of a partial tile, the panels compute about half.
+    const Index columns = panels() * (keys_in(mask.live) + p_.shape.value_dim);
+    at_.ahead.pace(mask.partial() != 0 ? columns / 2 : columns);
+  }
+
+  FOVEA_INLINE PanelScores qk(const Panel& panel, const TileMask& mask) {
+    const PanelScores scores{at_.scores, panel.width, stretches_of(mask)};
+    for (const Range keys : scores.keys) count_pairs(p_, panel.rows.size(), keys.size());
+    const Queries q = queries_of(panel);
+    multiply(k_, {k_.tile, p_.shape.key_dim, scores, q.data, q.factors, at_.scratch});
+    return scores;
+  }
+
+  FOVEA_INLINE void pv(const Panel& panel, const PanelScores& weights, const float* rescale) {
+    multiply(v_,
+             {values_, p_.shape.value_dim, weights, accumulators_of(panel), rescale, at_.scratch});
+  }
+
+  // As to[row][feature].
+  void store_accumulators(float* to) const {
+    const Index pitch = padded(p_.shape.value_dim);
+    for (Index index = 0; index < panels(); ++index) {
+      const Panel at = panel(index);
+      transpose_lines<Isa>(accumulators_of(at), at.width, pitch, at.rows.size(),
+                           to + at.offset * pitch, pitch);
+    }
+  }
+
+ private:
+  struct Side : PanelMethod {
+    const Operand& stored;
+    FloatTile tile;
+  };
+
+  static Side side(const Operand& x, const PanelMethod& method, float* buffer, float* scales) {
+    const bool by_feature = is_feature_major(x.values) && method.product.pack_tile == nullptr;
+    FloatTile tile = tile_in(buffer, by_feature, tile_keys, x.values.extent.feature);
+    tile.scales = scales;
+    return {method, x, tile};
+  }
+
+  FOVEA_INLINE void multiply(const Side& x, const PanelOperands& operands) {
+    x.product.multiply[operands.scores.width / Isa::lanes - 1](operands, at_.ahead);
+  }
+
+  Queries queries_of(const Panel& panel) const {
+    return {at_.queries + panel.offset * padded(p_.shape.key_dim), panel.width,
+            at_.factors + panel.offset};
+  }
+  float* accumulators_of(const Panel& panel) const {
+    return at_.accumulators + panel.offset * padded(p_.shape.value_dim);
+  }
+
+  // The live keys, widened to whole steps of the micro-kernel.
+  Stretches stretches_of(const TileMask& mask) const {
+    const Range keys{mask.keys.begin & -max_columns,
+                     min(round_up(mask.keys.end, max_columns), task_.sequence.key_count)};
+    Stretches all{};
+    mask.for_each_stretch(mask.live, keys, [&](const Range& stretch) {
+      all.at[all.size++] = {stretch.begin - mask.origin, stretch.end - mask.origin};
+    });
+    return all;
+  }
+
+  FOVEA_NOINLINE void load_queries(const Panel& panel) const {
+    const Queries q = queries_of(panel);
+    const Index dim = p_.shape.key_dim;
+    transpose_rows<Isa>(
+        task_, panel, dim, false, at_.scratch, padded(dim),
+        [&](Index head, Index token, float* line) {
+          load_query<Isa>(p_, task_.sequence, head, token, line);
+        },
+        [&](Index i, VecOf<Isa> column) FOVEA_INLINE_LAMBDA { Isa::store(q.data + i, column); });
+    if (k_.product.pack_queries != nullptr) k_.product.pack_queries(q, dim, p_.scale);
+  }
+
+  void load(const Side& x, Index origin, const Range& keys, bool finite_only) const {
+    const Index dim = x.stored.values.extent.feature;
+    const auto load_into = [&](const FloatTile& tile, Index begin, Index end) {
+      load_tile<Isa>(x.stored, x.read, task_.sequence.slots, task_.groups.begin,
+                     {origin + begin, origin + end}, finite_only, tile);
+    };
+    if (is_feature_major(x.stored.values) && x.tile.key_step != 1) {
+      const FloatTile block = tile_in(at_.scratch, true, 2 * key_block, dim);
+      fill_zero(block.at(0, dim), (padded(dim) - dim) * block.feature_step);
+      for (Index key = keys.begin; key < keys.end; key += key_block) {
+        const Index count = min(key_block, keys.end - key);
+        load_into(block, key, key + count);
+        transpose_lines<Isa>(block.data, block.feature_step, padded(dim),
+                             round_up(count, max_columns), x.tile.at(key), x.tile.key_step);
+      }
+    } else {
+      load_into(x.tile.from_key(keys.begin), keys.begin, keys.end);
+    }
+    if (x.product.pack_tile != nullptr) x.product.pack_tile(x.tile, keys, dim);
+  }
+
+  // The next tile. After the last: the output, and the queries of the block that probably follows.
+  void queue(const TileMask& next) {
+    const Sequence& s = task_.sequence;
+    Prefetcher& ahead = at_.ahead;
+    ahead.clear();
+    if (next.live != 0) {
+      const TensorLines k(p_.k.values);
+      const TensorLines v(p_.v.values);
+      next.for_each_stretch(next.live, next.keys, [&](const Range& keys) {
+        s.slots.for_each_run(keys, [&](const Run& run) {
+          k.queue(ahead.streams[0], run, task_.groups, {0, p_.shape.key_dim});
+          if (!latent_) v.queue(ahead.streams[1], run, task_.groups, {0, p_.shape.value_dim});
+        });
+      });
+      return;
+    }
+    const Range own = task_.tokens(task_.rows);
+    const Index first = s.q_begin + own.begin;
+    const Index before = min(own.begin, own.size());
+    TensorLines(p_.out).queue(ahead.streams[0], {0, own.size(), s.q_batch, first}, task_.heads(),
+                              {});
+    if (before > 0)
+      TensorLines(p_.q.values)
+          .queue(ahead.streams[1], {0, before, s.q_batch, first - before}, task_.heads(), {});
+  }
+
+  const Problem& p_;
+  const Task& task_;
+  Buffers at_;
+  Side k_, v_;
+  bool latent_;  // V is the first features of K, as in multi-head latent attention, and of its tile
+  FloatTile values_{};
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

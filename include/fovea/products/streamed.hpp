@@ -1,0 +1,129 @@
+// What Decode's products share. They read the cache in place, for up to four query rows a load.
+//
+// The f32 ones put the cache's contiguous axis in the lanes, so two micro-kernels serve both
+// products in both orientations:
+//
+//          token- or head-major   feature-major
+//   qk     dot products           weighted sums
+//   pv     weighted sums          dot products
+#pragma once
+
+#include "fovea/format/formats.hpp"
+#include "fovea/mask/dense.hpp"
+#include "fovea/products/product.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// Constants, so that one register addresses all of a micro-kernel's rows.
+inline constexpr Index score_pitch = skewed(max_tile_keys + 32), query_pitch = skewed(max_head_dim);
+
+// Values of the cache that a micro-kernel takes between two calls of the prefetcher.
+inline constexpr Index values_per_fetch = 256;
+
+inline constexpr float unchanged[] = {1, 1, 1, 1};
+
+// data[row][pitch]
+struct RowScores {
+  float* data;
+  Index rows, keys, pitch;
+
+  FOVEA_INLINE float* row(Index i) const { return data + i * pitch; }
+};
+
+// A piece of a tile, of one head. Its live blocks lie side by side, and a short one is filled up
+// with hidden keys. A format with token scales is read as bare codes.
+struct StreamOperands {
+  const char* const* keys;  // keys[i] + offset is key i. Up to the tile's length, the last repeats
+  Index offset;
+  Index feature_pitch;  // in bytes, if the tensor is feature-major
+  Index count, dim;
+
+  float* scores;    // [row][score_pitch]
+  float* features;  // [row][pitch]: the queries in qk, and the accumulators in pv
+  Index pitch;
+  // For each row, the factor of what the product adds to. Null in qk, unless it goes on with a sum.
+  const float* rescale;
+  float* scratch;  // of streamed_scratch_floats
+};
+
+FOVEA_INLINE constexpr Index streamed_scratch_floats(Index dim) { return 8 * padded(dim); }
+
+// The most keys in a piece of a tensor whose features are neighbours.
+inline constexpr Index piece_keys = 64;
+
+// The base of the products on integer codes. Fewer keys than a piece would not repay the rounding.
+struct StreamedCodes : ProductKind<4> {
+  static bool serves(const Use& use) {
+    return use.fast && !use.feature_major && use.dim % quant_block == 0 && use.keys >= piece_keys;
+  }
+};
+
+// Queries are int8 only against blocks, whose own rounding is of that size.
+template <class Isa, class F>
+inline constexpr bool has_byte_scores = [] {
+  if constexpr (F::block > 1)
+    return Isa::has_i8_dots &&
+           (Isa::moves_signs || F::most_code - F::least_code <= Isa::most_byte - Isa::least_byte);
+  return false;
+}();
+
+template <class Isa, class F, int... Key>
+FOVEA_INLINE VecOf<Isa> gather_scales(const char* const* keys, Index offset,
+                                      std::integer_sequence<int, Key...> /*lanes*/) {
+  // Built in a register: a vector load would wait for small stores to reach the cache.
+  using Halves __attribute__((vector_size(2 * sizeof...(Key)))) = std::uint16_t;
+  const Halves bits{scale_of<F>(keys[Key] + offset).bits...};
+  return Isa::load(reinterpret_cast<const f16*>(&bits));
+}
+
+// The scales of one block of each of a vector of keys.
+template <class Isa, class F>
+FOVEA_INLINE VecOf<Isa> gather_scales(const char* const* keys, Index offset) {
+  return gather_scales<Isa, F>(keys, offset, std::make_integer_sequence<int, Isa::lanes>{});
+}
+
+template <class Isa, class F, int Rows>
+struct StreamKernels {
+  // Lines, or vectors of a line, that are taken side by side.
+  static constexpr int abreast = 4 * Rows <= Isa::Tuning::decode_sums ? 4 : 2;
+
+  // sums[row][i] += stored(i) * of_row(row), for N vectors of the cache.
+  template <int N, class Stored, class OfRow>
+  FOVEA_INLINE static void add(Vectors<Isa, Rows * N>& sums, const Stored& stored,
+                               const OfRow& of_row) {
+    const auto x = Vectors<Isa, N>::of(
+        [&](int i) FOVEA_INLINE_LAMBDA { return in_register<Isa, Rows>(stored(i)); });
+    FOVEA_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const auto factor = of_row(r);
+      FOVEA_UNROLL
+      for (int i = 0; i < N; ++i) sums[r * N + i] = Isa::fma(x[i], factor, sums[r * N + i]);
+    }
+  }
+
+  // One step of dot products: `Values` of each line, and of each row from `factors` on.
+  template <int Values, class LineAt>
+  FOVEA_INLINE static void add_dots(Vectors<Isa, Rows * abreast>& sums, const LineAt& line_at,
+                                    const float* factors, Index pitch) {
+    FOVEA_UNROLL
+    for (int v = 0; v < Values / Isa::lanes; ++v) {
+      add<abreast>(
+          sums, [&](int i) FOVEA_INLINE_LAMBDA { return decode<Isa, F>(line_at(i), v); },
+          [&](int r) FOVEA_INLINE_LAMBDA {
+            return in_register<Isa, abreast>(Isa::load(factors + r * pitch + v * Isa::lanes));
+          });
+    }
+  }
+
+  // to[row][line] = the sum of the lanes of sums[row][line]
+  FOVEA_INLINE static void store_dots(const Vectors<Isa, Rows * abreast>& sums, float* to,
+                                      Index pitch) {
+    const Lanes dots(reduce_each<Add>(sums));
+    FOVEA_UNROLL
+    for (int r = 0; r < Rows; ++r) copy_bytes(to + r * pitch, dots.at + r * abreast, 4 * abreast);
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

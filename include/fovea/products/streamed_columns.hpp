@@ -1,0 +1,90 @@
+// Decode's f32 products on a feature-major cache. Each block of 16 keys lies together.
+#pragma once
+
+#include "fovea/products/streamed.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+struct StreamedColumns : ProductKind<4> {
+  template <class F>
+  static constexpr bool takes = F::block == 1;
+  static bool serves(const Use& use) { return use.feature_major; }
+};
+
+template <class Isa, class F>
+struct StreamedColumnsQk : StreamedColumns {
+  static constexpr const char* name = "streamed columns qk";
+
+  template <int Rows>
+  static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
+    constexpr int width = key_block / Isa::lanes;
+    // Few enough lines that a power-of-two pitch does not overflow one set of the L1 cache.
+    constexpr Index depth = 8;
+    const StreamOperands x = operands;  // a copy that the stores cannot alias
+    const Index lines = ahead.lines_for(depth * key_block);
+    for (int r = 0; r < Rows && x.rescale == nullptr; ++r)
+      fill_row<Isa>(x.scores + r * score_pitch, x.count, 0);
+    for (Index first = 0; first < x.dim; first += depth) {
+      for (Index key = 0; key < x.count; key += key_block) {
+        ahead.fetch_in_step(lines);
+        const auto scores = [&](int i) FOVEA_INLINE_LAMBDA {
+          return x.scores + i / width * score_pitch + key + i % width * Isa::lanes;
+        };
+        auto sums = Vectors<Isa, Rows * width>::of(
+            [&](int i) FOVEA_INLINE_LAMBDA { return Isa::load(scores(i)); });
+        const char* const block = x.keys[key] + x.offset;
+        for (Index feature = first; feature < min(first + depth, x.dim); ++feature) {
+          StreamKernels<Isa, F, Rows>::template add<width>(
+              sums,
+              [&](int i) FOVEA_INLINE_LAMBDA {
+                return decode<Isa, F>(block + feature * x.feature_pitch, i);
+              },
+              [&](int r) FOVEA_INLINE_LAMBDA {
+                return Isa::factor(x.features[r * query_pitch + feature]);
+              });
+        }
+        FOVEA_UNROLL
+        for (int i = 0; i < Rows * width; ++i) Isa::store(scores(i), sums[i]);
+      }
+    }
+  }
+};
+
+template <class Isa, class F>
+struct StreamedColumnsPv : StreamedColumns {
+  static constexpr const char* name = "streamed columns pv";
+
+  template <int Rows>
+  static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
+    using Kernels = StreamKernels<Isa, F, Rows>;
+    const StreamOperands x = operands;
+    for (int r = 0; r < Rows; ++r)
+      fill_row<Isa>(x.scratch + r * x.pitch + padded(x.dim) - max_lanes, max_lanes, 0);
+    constexpr Index run = values_per_fetch / Kernels::abreast;
+    const Index lines = ahead.lines_for(values_per_fetch);
+    for (Index first = 0; first < x.dim; first += Kernels::abreast) {
+      // Past the last feature, repeat it: those sums land in the padding.
+      Index offsets[4];
+      FOVEA_UNROLL
+      for (int i = 0; i < Kernels::abreast; ++i)
+        offsets[i] = x.offset + min(first + i, x.dim - 1) * x.feature_pitch;
+      auto sums = Vectors<Isa, Rows * Kernels::abreast>::filled(0);
+      for (Index key = 0; key < x.count;) {
+        ahead.fetch_in_step(lines);
+        const Index end = min(key + run, x.count);
+        do {
+          Kernels::template add_dots<key_block>(
+              sums, [&](int i) FOVEA_INLINE_LAMBDA { return x.keys[key] + offsets[i]; },
+              x.scores + key, score_pitch);
+        } while ((key += key_block) < end);
+      }
+      Kernels::store_dots(sums, x.scratch + first, x.pitch);
+    }
+    for (int r = 0; r < Rows; ++r)
+      blend_row<Isa>(x.features + r * x.pitch, x.rescale[r], x.scratch + r * x.pitch, 1, x.dim);
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,110 @@
+// Decode's f32 products on a cache whose features are neighbours, in any format.
+#pragma once
+
+#include "fovea/products/streamed.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+template <class Isa, class F>
+struct StreamedRowsQk : ProductKind<4> {
+  static constexpr const char* name = "streamed rows qk";
+
+  template <int Rows>
+  static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
+    using Kernels = StreamKernels<Isa, F, Rows>;
+    constexpr int keys = Kernels::abreast;
+    constexpr int step = max(F::block, max_lanes);
+    constexpr Index run = values_per_fetch / keys;
+    const StreamOperands x = operands;  // a copy that the stores cannot alias
+    const Index lines =
+        ahead.lines_for(keys * (x.dim <= run ? x.dim : x.dim / ceil_div(x.dim, run)));
+    for (Index key = 0; key < x.count; key += keys) {
+      auto sums = Vectors<Isa, Rows * keys>::filled(0);
+      Index offset = x.offset;
+      Index feature = 0;
+      do {
+        ahead.fetch_in_step(lines);
+        const Index end = min(feature + run, x.dim);
+        do {
+          Kernels::template add_dots<step>(
+              sums, [&](int i) FOVEA_INLINE_LAMBDA { return x.keys[key + i] + offset; },
+              x.features + feature, query_pitch);
+          offset += bytes_in<F>(step);
+        } while ((feature += step) < end);
+      } while (feature < x.dim);
+      Kernels::store_dots(sums, x.scores + key, score_pitch);
+    }
+  }
+};
+
+template <class Isa, class F>
+struct StreamedRowsPv : ProductKind<4> {
+  static constexpr const char* name = "streamed rows pv";
+
+  template <int Rows>
+  static void multiply(const StreamOperands& x, Prefetcher& ahead) {
+    constexpr int most = StreamKernels<Isa, F, Rows>::abreast;
+    add_features<Rows, F::block == 1 ? most : min(most, F::block / Isa::lanes)>(x, 0, ahead);
+  }
+
+ private:
+  // A block's scale costs less in a vector of weights than in each vector of codes.
+  template <int Rows>
+  FOVEA_INLINE static void scale_weights(const StreamOperands& x, Index offset) {
+    for (Index key = 0; key < x.count; key += Isa::lanes) {
+      const auto scales = gather_scales<Isa, F>(x.keys + key, offset);
+      FOVEA_UNROLL
+      for (int r = 0; r < Rows; ++r)
+        Isa::store(x.scratch + r * piece_keys + key,
+                   Isa::load(x.scores + r * score_pitch + key) * scales);
+    }
+  }
+
+  // Takes `Width` vectors of features at a time, then halves it for what is left.
+  template <int Rows, int Width>
+  FOVEA_INLINE static void add_features(const StreamOperands& operands, Index first,
+                                        Prefetcher& ahead) {
+    using Kernels = StreamKernels<Isa, F, Rows>;
+    constexpr Index width = Width * Isa::lanes;
+    constexpr Index run = min(values_per_fetch / width, key_block);
+    const StreamOperands x = operands;
+    const Index lines = ahead.lines_for(run * width);
+    for (; first + width <= padded(x.dim); first += width) {
+      const Index offset = x.offset + bytes_in<F>(first);
+      const Index within = width < F::block ? (first & (F::block - 1)) / Isa::lanes : 0;
+      if constexpr (F::block > 1) {
+        static_assert(width <= F::block);
+        if (within == 0) scale_weights<Rows>(x, offset);
+      }
+      auto sums = Vectors<Isa, Rows * Width>::filled(0);
+      for (Index key = 0; key < x.count;) {
+        ahead.fetch_in_step(lines);
+        const Index end = key + run;
+        do {
+          FOVEA_UNROLL
+          for (int j = 0; j < 4; ++j) {
+            const char* const at = x.keys[key + j] + offset;
+            const float* const weights = (F::block > 1 ? x.scratch : x.scores) + key + j;
+            Kernels::template add<Width>(
+                sums,
+                [&](int i) FOVEA_INLINE_LAMBDA { return decode<Isa, F, false>(at, within + i); },
+                [&](int r) FOVEA_INLINE_LAMBDA {
+                  return Isa::factor(weights[r * (F::block > 1 ? piece_keys : score_pitch)]);
+                });
+          }
+        } while ((key += 4) != end);
+      }
+      FOVEA_UNROLL
+      for (int i = 0; i < Rows * Width; ++i) {
+        float* const total = x.features + i / Width * x.pitch + first + i % Width * Isa::lanes;
+        Isa::store(total, Isa::fma(Isa::load(total), Isa::splat(x.rescale[i / Width]), sums[i]));
+      }
+    }
+    if constexpr (Width > 1 && width > max(F::block, max_lanes))
+      add_features<Rows, Width / 2>(operands, first, ahead);
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,81 @@
+// Decode's qk on int16 dots, for Precision::fast on 8-bit codes where byte dots cannot serve: their
+// sums would saturate on this ISA, or a whole token shares one scale and so needs finer queries.
+#pragma once
+
+#include "fovea/products/dots.hpp"
+#include "fovea/products/streamed.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// Features lie in the lanes, as in the f32 product. A query has one scale.
+template <class Isa, class F>
+struct StreamedShortsQk : StreamedCodes {
+  static constexpr const char* name = "streamed int16 dots qk";
+
+  template <class>
+  static constexpr bool takes = [] {
+    if constexpr (F::has_codes)
+      return Isa::has_i16_dots && F::most_code == INT8_MAX && !has_byte_scores<Isa, F>;
+    return false;
+  }();
+
+  // The codes, and then their step.
+  static void pack_queries(const Queries& q, Index dim, float /*scale*/) {
+    const float step = round_row<Isa, std::int16_t>(q.data, dim, 32766);
+    q.data[dim / 2] = step;
+  }
+
+  template <int Rows>
+  static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
+    using Kernels = StreamKernels<Isa, F, Rows>;
+    constexpr int keys = Kernels::abreast;
+    const StreamOperands x = operands;  // a copy that the stores cannot alias
+    const Index lines = ahead.lines_for(keys * x.dim);
+    for (Index key = 0; key < x.count; key += keys) {
+      ahead.fetch_in_step(lines);
+      auto sums = Vectors<Isa, Rows * keys>::filled(0);
+      Index offset = x.offset;
+      for (const float* q = x.features; q != x.features + x.dim / 2; q += quant_block / 2) {
+        FOVEA_UNROLL
+        for (int i = 0; i < keys; ++i) add_block<Rows>(x.keys[key + i] + offset, q, &sums[i]);
+        offset += bytes_in<F>(quant_block);
+      }
+      FOVEA_UNROLL
+      for (int i = 0; i < Rows * keys; ++i) {
+        const auto step = Isa::splat(x.features[i / keys * query_pitch + x.dim / 2]);
+        sums[i] = Isa::opaque((F::token_scales ? Isa::from_integers(sums[i]) : sums[i]) * step);
+      }
+      Kernels::store_dots(sums, x.scores + key, score_pitch);
+    }
+  }
+
+ private:
+  // Sums are integers where one scale serves the whole key.
+  template <int Rows>
+  FOVEA_INLINE static void add_block(const char* block, const float* q, VecOf<Isa>* sums) {
+    constexpr int vectors = quant_block / 2 / Isa::lanes;
+    const auto* bytes = reinterpret_cast<const std::int8_t*>(block + F::code_offset(0));
+    const auto codes = Vectors<Isa, vectors>::of(
+        [&](int v) FOVEA_INLINE_LAMBDA { return Isa::load_shorts(bytes + 2 * Isa::lanes * v); });
+    FOVEA_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      VecOf<Isa>& sum = sums[r * StreamKernels<Isa, F, Rows>::abreast];
+      const auto query = [&](int v) FOVEA_INLINE_LAMBDA {
+        return Isa::load(q + r * query_pitch + v * Isa::lanes);
+      };
+      auto dots = F::token_scales ? sum : Isa::multiply_i16(codes[0], query(0));
+      FOVEA_UNROLL
+      for (int v = F::token_scales ? 0 : 1; v < vectors; ++v)
+        dots = Isa::dot_i16(codes[v], query(v), dots);
+      if constexpr (F::token_scales) {
+        sum = dots;
+      } else {
+        sum = Isa::fma(Isa::from_integers(dots), Isa::splat_half(&scale_of<F>(block)), sum);
+      }
+    }
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,231 @@
+// Cuts Decode's tile of K or of V into pieces, and says where they lie.
+//
+// Pieces follow the order of the addresses, and are small enough to stay in the CPU's caches from
+// their prefetch to their last use. They are read in place. What a product cannot take whole (a
+// strided or odd-length row, or a feature-major block that is short or crosses a page) is first
+// copied to scratch, unconverted.
+#pragma once
+
+#include "fovea/problem/task.hpp"
+#include "fovea/products/loading.hpp"
+#include "fovea/products/streamed.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// The slots of a tile's live blocks. Here and in a piece, those blocks' keys are counted from 0.
+class LiveKeys {
+ public:
+  explicit LiveKeys(Arena& arena) : runs_(arena.take<Run>(max_tile_keys)), end_(runs_) {}
+
+  FOVEA_INLINE void locate(const TileMask& mask, const Sequence& s) {
+    blocks_ = mask.live;
+    end_ = runs_;
+    used_ = 0;
+    mask.for_each_stretch(mask.live, {0, s.key_count}, [&](const Range& keys) FOVEA_INLINE_LAMBDA {
+      s.slots.for_each_run(keys, [&](const Run& run) FOVEA_INLINE_LAMBDA {
+        *end_++ = {used_, run.count, run.page, run.slot};
+        used_ += run.count;
+      });
+    });
+  }
+
+  Blocks blocks() const { return blocks_; }
+  Index used() const { return used_; }
+  // Whole blocks: only the sequence's last one can be short, and the mask hides its spare keys.
+  Index count() const { return padded(used_); }
+
+  template <class Visit>
+  FOVEA_INLINE void for_each_run(const Range& keys, const Visit& visit) const {
+    for (const Run* run = runs_; run != end_ && run->key < keys.end; ++run) {
+      const Range part = intersect(keys, {run->key, run->key + run->count});
+      if (!part.empty())
+        visit(Run{part.begin, part.size(), run->page, run->slot + part.begin - run->key});
+    }
+  }
+
+ private:
+  Run *runs_, *end_;
+  Blocks blocks_ = 0;
+  Index used_ = 0;
+};
+
+struct Piece {
+  Range heads, keys, features;
+  bool has_first_key;  // of the tile, even if that is hidden
+};
+
+template <class Isa>
+class StreamedTile {
+ public:
+  struct Buffers {
+    Buffers(Arena& arena, Index dim)
+        : keys(arena.take<const char*>(max_tile_keys + piece_keys)),
+          staged_keys(arena.take<const char*>(max_tile_keys)),
+          staged(
+              arena.take<char>(4 * max(piece_keys * padded(dim), max_tile_keys * piece_features))) {
+    }
+
+    const char **keys, **staged_keys;
+    char* staged;
+  };
+
+  StreamedTile(const Tensor& t, const Task& task, ReadLines read, const Buffers& buffers)
+      : t_(t),
+        lines_(t),
+        heads_(task.groups),
+        together_(is_token_major(t)),
+        piece_blocks_(piece_blocks(t, task.rows.size())),
+        tile_keys_(task.splits.tile_keys),
+        read_(read),
+        at_(buffers) {}
+
+  FOVEA_INLINE Index pieces(const LiveKeys& live) const {
+    return (together_ ? 1 : heads_.size()) * cuts(live);
+  }
+
+  // Its bounds go by position, so that skipping a block changes no sum.
+  FOVEA_INLINE Piece piece(const LiveKeys& live, Index index) const {
+    const bool one_team = together_ || heads_.size() == 1;
+    const Index head = one_team ? 0 : index / cuts(live);
+    const Index cut = one_team ? index : index % cuts(live);
+    const Range heads = one_team ? heads_ : Range{heads_.begin + head, heads_.begin + head + 1};
+    const Range all{0, t_.extent.feature};
+    if (lines_.by_feature())
+      return {heads,
+              {0, live.count()},
+              intersect(all, {cut * piece_features, (cut + 1) * piece_features}),
+              true};
+    const auto edge = [&](Index i) {
+      return keys_in(live.blocks() & block_bits(0, i * piece_blocks_));
+    };
+    return {heads, {edge(cut), edge(cut + 1)}, all, cut == 0};
+  }
+
+  FOVEA_INLINE void queue(PrefetchStream& ahead, const LiveKeys& live, const Piece& piece) const {
+    live.for_each_run(piece.keys, [&](const Run& run) FOVEA_INLINE_LAMBDA {
+      lines_.queue(ahead, run, piece.heads, piece.features);
+    });
+  }
+
+  FOVEA_INLINE void point_at(const LiveKeys& live, bool finite_only) {
+    const char** const keys = at_.keys;
+    const Index pitch = lines_.stride().token;
+    Index ragged = 0;
+    live.for_each_run({0, live.used()}, [&](const Run& run) FOVEA_INLINE_LAMBDA {
+      // Whole vectors of addresses. The next run overwrites any excess.
+      using Addresses __attribute__((vector_size(4 * sizeof(char*)))) = std::uintptr_t;
+      const auto step = static_cast<std::uintptr_t>(pitch);
+      Addresses four = reinterpret_cast<std::uintptr_t>(lines_.at(run, 0)) +
+                       Addresses{0, step, 2 * step, 3 * step};
+      for (Index i = 0; i < run.count; i += 4, four += 4 * step) {
+        const Addresses copy = four;
+        copy_bytes(keys + run.key + i, &copy, sizeof copy);
+      }
+      ragged |= run.key % key_block;
+    });
+    // A product may read a whole piece's keys.
+    if (live.used() != tile_keys_) {
+      const char* const last = keys[live.used() - 1];
+      for (Index i = 0; i < piece_keys; ++i) keys[live.used() + i] = last;
+    }
+    finite_only_ = finite_only;
+    in_place_ = !finite_only && (lines_.by_feature() ? ragged == 0
+                                                     : t_.stride.feature == 1 &&
+                                                           t_.extent.feature % max_lanes == 0);
+  }
+
+  // Calls visit(piece, head, operands) for each head, with the cache's part of the operands.
+  template <class Visit>
+  FOVEA_INLINE void for_each_head(const LiveKeys& live, Piece piece, const Visit& visit) const {
+    const Index end = piece.keys.end;
+    // A short block of a feature-major tensor goes by itself, so that only it is copied.
+    if (lines_.by_feature()) piece.keys.end = round_down(live.used(), key_block);
+    for (bool in_place = in_place_;; in_place = false) {
+      for (Index head = piece.heads.begin; head < piece.heads.end; ++head) {
+        StreamOperands x{
+            at_.keys + piece.keys.begin,
+            head * lines_.stride().head + piece.features.begin * lines_.stride().feature,
+            lines_.stride().feature,
+            piece.keys.size(),
+            piece.features.size(),
+            {},
+            {},
+            {},
+            {},
+            {}};
+        if (!in_place && x.count > 0) stage(live, piece.keys, x);
+        visit(piece, head - heads_.begin, x);
+      }
+      if (piece.keys.end == end) return;
+      piece = {piece.heads, {piece.keys.end, end}, piece.features, false};
+    }
+  }
+
+ private:
+  static constexpr Index piece_features = max_lanes;  // of a feature-major tensor
+
+  // The heads of a token-major piece make it large, so it is short unless its arithmetic binds.
+  static Index piece_blocks(const Tensor& t, Index rows) {
+    constexpr Index most = piece_keys / key_block;
+    return is_token_major(t) && !info_of(t.dtype).has_codes ? clamp(rows / 4, 1, most) : most;
+  }
+
+  FOVEA_INLINE Index cuts(const LiveKeys& live) const {
+    if (lines_.by_feature()) return ceil_div(t_.extent.feature, piece_features);
+    return ceil_div(64 - __builtin_clzll(live.blocks() | 1), piece_blocks_);
+  }
+
+  // Copies some keys, padded with zeros, and points `x` at the copy.
+  FOVEA_NOINLINE void stage(const LiveKeys& live, const Range& keys, StreamOperands& x) const {
+    const bool by_feature = lines_.by_feature();
+    const Index size = info_of(t_.dtype).element_bytes;
+    const Index pitch = by_feature ? size : bytes_of(t_.dtype, padded(x.dim));
+    const Index values = x.count * (by_feature ? x.dim : padded(x.dim));
+    fill_zero(at_.staged, bytes_of(t_.dtype, values));
+    live.for_each_run(keys, [&](const Run& run) {
+      const char* const from = at_.keys[run.key] + x.offset;
+      char* const to = at_.staged + (run.key - keys.begin) * pitch;
+      if (by_feature) {
+        copy_grid(size, {from, t_.stride.feature, 1}, {to, x.count, 1}, x.dim, run.count);
+      } else {
+        copy_grid(size, {from, lines_.stride().token / size, t_.stride.feature},
+                  {to, pitch / size, 1}, run.count, bytes_of(t_.dtype, x.dim) / size);
+      }
+    });
+    if (finite_only_) zero_non_finite_elements(values);
+    for (Index key = 0; key < max(x.count, piece_keys); ++key)
+      at_.staged_keys[key] = at_.staged + min(key, x.count - 1) * pitch;
+    x.keys = at_.staged_keys;
+    x.offset = 0;
+    x.feature_pitch = x.count * size;
+  }
+
+  // Zero bytes are zeros in every format, and a block's values are all finite or none is.
+  void zero_non_finite_elements(Index count) const {
+    const DType type = t_.dtype;
+    float values[max_head_dim];
+    for (Index first = 0; first < count; first += max_head_dim) {
+      char* const stored = at_.staged + bytes_of(type, first);
+      const Index length = min(max_head_dim, count - first);
+      read_({stored, 1, 0, length, 1}, values, 0);
+      if (all_finite<Isa>(values, length)) continue;
+      for (Index i = 0; i < length; ++i) {
+        if (!is_finite(values[i]))
+          fill_zero(stored + bytes_of(type, i), info_of(type).element_bytes);
+      }
+    }
+  }
+
+  const Tensor& t_;
+  TensorLines lines_;
+  Range heads_;
+  bool together_;  // a piece has all the heads
+  Index piece_blocks_, tile_keys_;
+  ReadLines read_;
+  Buffers at_;
+  bool in_place_ = false, finite_only_ = false;
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,51 @@
+// The entry points of one ISA, for the formats that a call's views can hold.
+#pragma once
+
+#include "fovea/run/kernel_tags.hpp"
+#include "fovea/run/kernels.hpp"
+#include "fovea/run/merge_rows.hpp"
+#include "fovea/run/write_tokens.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// K, V, Source and Target are element types, or void for any.
+template <class Isa>
+struct Compiled {
+  static const char* name() { return Isa::name; }
+
+  template <class K, class V>
+  static constexpr Backend backend(kernel::Auto /*tag*/) {
+    return Worker<Isa>::template backend<AutoKernel<Isa>, K, V>();
+  }
+
+  template <class K, class V>
+  static constexpr Backend backend(kernel::Flash /*tag*/) {
+    return Worker<Isa>::template backend<FlashKernel<Isa>, K, V>();
+  }
+
+  template <class K, class V>
+  static constexpr Backend backend(kernel::Decode /*tag*/) {
+    return Worker<Isa>::template backend<DecodeKernel<Isa>, K, V>();
+  }
+
+  template <class Source, class Target>
+  static constexpr WriteTokens token_writer() {
+    return TokenWriter<Isa, Source, Target>::write;
+  }
+
+  static constexpr MergeRows row_merger() { return merge_rows<Isa>; }
+
+  // All of the above, for every format.
+  static constexpr KernelTable table(const char* table_name) {
+    return {table_name,
+            backend<void, void>(kernel::Auto{}),
+            backend<void, void>(kernel::Flash{}),
+            backend<void, void>(kernel::Decode{}),
+            token_writer<void, void>(),
+            row_merger()};
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

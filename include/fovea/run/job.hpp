@@ -1,0 +1,45 @@
+// The plain structs that pass between a plan and the kernels, which may be built for another ISA.
+#pragma once
+
+#include "fovea/cache/destination.hpp"
+#include "fovea/problem/problem.hpp"
+
+namespace fovea::detail {
+
+struct Job {
+  Problem problem;
+  int workers;
+  bool two_phases;     // workers may share a row's keys, and merge afterwards
+  Index worker_bytes;  // each worker's part of the workspace; a multiple of the cache line
+};
+
+// One kernel, compiled for one ISA and for the formats that the views can hold.
+// `workspace` is aligned to the cache line.
+struct Backend {
+  Index (*worker_bytes)(const Shape& shape, bool two_phases);
+  // With `next_share`, a counter that starts at 0, workers take work as they become free.
+  // Returns whether this worker left anything for the merge phase.
+  bool (*run)(const Job& job, int worker, char* workspace, int* next_share);
+  void (*merge)(const Job& job, int worker, char* workspace);
+  bool writes_weights;
+};
+
+using WriteTokens = void (*)(const Operand& from, const Operand& to,
+                             const AddressingRule& addressing, const DestinationRule& destination);
+
+struct PartialTensors {
+  Tensor out, lse;
+};
+
+using MergeRows = void (*)(const PartialTensors& a, const PartialTensors& b,
+                           const PartialTensors& result);
+
+// Everything that one ISA compiles.
+struct KernelTable {
+  const char* name;
+  Backend automatic, flash, decode;
+  WriteTokens write_tokens;
+  MergeRows merge_rows;
+};
+
+}  // namespace fovea::detail

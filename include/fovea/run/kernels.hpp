@@ -1,0 +1,196 @@
+// Flash, Decode and Auto as a worker runs them: how each cuts a sequence into tasks, how much
+// scratch it needs, and which products a task gets. K and V are element types, or void for any.
+#pragma once
+
+#include "fovea/attention/decode.hpp"
+#include "fovea/attention/flash.hpp"
+#include "fovea/run/choose_products.hpp"
+#include "fovea/run/worker.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// A tile is cut short only to a multiple of this, which is whole pieces and whole panels of scores.
+inline constexpr Index least_tile_keys = 128;
+
+// Enough splits for the sequence alone to keep 64 workers busy, if it has `tasks` without them.
+// Each has `least_keys` or more, in tiles of up to `longest_tile`, and a task has at most `rows`.
+inline Splits choose_splits(const Problem& p, const Sequence& s, Index longest_tile,
+                            Index least_keys, Index tasks, Index rows) {
+  const Range window = visible_keys(p, s, {0, s.q_len}).window;
+  const Index first = round_down(window.begin, key_block);
+  const Index length = max(window.end - first, 1);
+  // A longer run of tiles would add too many in one serial sum.
+  const Index wanted = max(ceil_div(128, tasks), length >> 16);
+  const Index count =
+      clamp(min(wanted, length / least_keys), 1, most_splits(rows, p.shape.value_dim));
+  const Index tile_keys = min(longest_tile, round_up(ceil_div(length, count), least_tile_keys));
+  const Index keys = round_up(ceil_div(length, count), tile_keys);
+  return {ceil_div(length, keys), first, keys, tile_keys};
+}
+
+template <class Isa>
+struct FlashKernel {
+  static constexpr bool writes_weights = false;
+
+  static Index most_rows(const Shape& shape) { return min(rows_per_head(shape), row_limit(shape)); }
+  static Index scratch_bytes(const Shape& shape) {
+    return bytes_for<typename Products::Buffers>(shape, most_rows(shape));
+  }
+
+  static Blocking blocking(const Job& job, const Sequence& s) {
+    const Problem& p = job.problem;
+    const Index rows = s.q_len * p.group;
+    const Index largest = even_block(rows, row_limit(p.shape));
+    // Long enough to repay a merge, and for a causal mask to leave the splits about equal.
+    const Index least_keys = 4 * max(Products::tile_keys, s.q_len);
+    const Splits splits =
+        choose_splits(p, s, Products::tile_keys, least_keys,
+                      p.shape.kv_heads * ceil_div(rows, largest), min(largest, rows));
+    // Larger blocks convert each tile less often; smaller ones balance better.
+    const double fair = tasks_per_worker(job, 1, splits.keys) / 4;
+    if (fair >= static_cast<double>(min(largest, rows))) return {p.group, 1, largest, splits};
+    const Index limit =
+        max(round_down(static_cast<Index>(fair), Products::panel_rows), 2 * Products::panel_rows);
+    return {p.group, 1, even_block(rows, min(limit, largest)), splits};
+  }
+
+  template <class K, class V>
+  static void run(const Problem& p, const Task& task, Worker<Isa>& worker) {
+    run_with(p, task, worker,
+             {reader_for<Isa, as_cache, K>(p.k.values.dtype),
+              choose_product<Isa, PanelOperands, FlashQk, K>(p, task.sequence, p.k.values)},
+             {reader_for<Isa, as_cache, V>(p.v.values.dtype),
+              choose_product<Isa, PanelOperands, FlashPv, V>(p, task.sequence, p.v.values)});
+  }
+
+ private:
+  using Products = PanelProducts<Isa>;
+
+  static Index row_limit(const Shape& shape) {
+    const Index panel_bytes = 4 * (shape.key_dim + shape.value_dim) * Products::panel_rows;
+    return clamp(Isa::Tuning::flash_block_bytes / panel_bytes, Isa::Tuning::least_panels,
+                 Isa::Tuning::most_panels) *
+           Products::panel_rows;
+  }
+
+  static Index even_block(Index rows, Index limit) {
+    return round_up(ceil_div(rows, ceil_div(rows, limit)), Products::panel_rows);
+  }
+
+  FOVEA_NOINLINE static void run_with(const Problem& p, const Task& task, Worker<Isa>& worker,
+                                      const PanelMethod& k, const PanelMethod& v) {
+    Products products(p, task, k, v, worker.scratch());
+    worker.for_each_split(task, v.read, [&](const Task& split, const SoftmaxState& state) {
+      flash(p, split, products, state);
+    });
+  }
+};
+
+template <class Isa>
+struct DecodeKernel {
+  static constexpr bool writes_weights = false;
+
+  static Index most_rows(const Shape& shape) {
+    return min(Tuning::decode_task_rows, shape.q_heads * shape.max_q_len);
+  }
+  static Index scratch_bytes(const Shape& shape) {
+    return bytes_for<typename Products::Buffers>(shape, most_rows(shape));
+  }
+
+  static Blocking blocking(const Job& job, const Sequence& s) {
+    const Problem& p = job.problem;
+    const Index rows = min(s.q_len * p.group, Tuning::decode_rows);
+    const Index tile = tile_keys(p);
+    const Index most_heads = min(Tuning::decode_task_rows / rows, p.shape.kv_heads);
+    // Pages may not change the bits, so only a token-major cache gets splits for heads in a team.
+    const bool token_major = is_token_major(p.k.values) || is_token_major(p.v.values);
+    const Index tasks = ceil_div(p.shape.kv_heads, token_major ? most_heads : 1) *
+                        ceil_div(s.q_len * p.group, rows);
+    const Index least_keys =
+        tile == Tuning::transposed_tile_keys
+            ? tile
+            : clamp(Tuning::decode_split_pairs / rows, least_tile_keys, 2 * least_tile_keys);
+    const Splits splits = choose_splits(p, s, tile, least_keys, tasks, most_heads * rows);
+    // Heads whose tiles lie side by side are walked together, unless that would idle a worker.
+    const bool small_pages = is_paged(p.addressing) && p.k.values.extent.token < piece_keys;
+    Index heads = token_major || small_pages
+                      ? ceil_div(p.shape.kv_heads, ceil_div(p.shape.kv_heads, most_heads))
+                      : 1;
+    for (; heads > 1; heads = ceil_div(heads, 2)) {
+      const double each = tasks_per_worker(job, heads * rows, splits.keys);
+      if (3 * __builtin_ceil(each) <= 4 * each) break;
+    }
+    return {p.group, heads, rows, splits};
+  }
+
+  template <class K, class V>
+  static void run(const Problem& p, const Task& task, Worker<Isa>& worker) {
+    run_with(p, task, worker,
+             choose_product<Isa, StreamOperands, DecodeQk, K>(p, task.sequence, p.k.values),
+             choose_product<Isa, StreamOperands, DecodePv, V>(p, task.sequence, p.v.values),
+             reader_for<Isa, as_cache, V>(p.v.values.dtype));
+  }
+
+ private:
+  using Products = StreamedProducts<Isa>;
+  using Tuning = typename Isa::Tuning;
+
+  static Index tile_keys(const Problem& p) {
+    if (is_feature_major(p.k.values) || is_feature_major(p.v.values))
+      return Tuning::transposed_tile_keys;
+    const bool long_tile = is_token_major(p.k.values) || info_of(p.k.values.dtype).has_codes;
+    return long_tile ? Tuning::decode_tile_keys : Tuning::streaming_tile_keys;
+  }
+
+  FOVEA_NOINLINE static void run_with(const Problem& p, const Task& task, Worker<Isa>& worker,
+                                      const Product<StreamOperands>& qk,
+                                      const Product<StreamOperands>& pv, ReadLines read_v) {
+    Products products(p, task, qk, pv, read_v, worker.scratch());
+    worker.for_each_split(task, read_v, [&](const Task& split, const SoftmaxState& state) {
+      decode(p, split, products, state);
+    });
+  }
+};
+
+// Decode or Flash, chosen for each sequence.
+template <class Isa>
+struct AutoKernel {
+  static constexpr bool writes_weights = false;
+
+  static Index most_rows(const Shape& shape) {
+    return max(Flash::most_rows(shape), Decode::most_rows(shape));
+  }
+  static Index scratch_bytes(const Shape& shape) {
+    return max(Flash::scratch_bytes(shape), Decode::scratch_bytes(shape));
+  }
+
+  static Blocking blocking(const Job& job, const Sequence& s) {
+    return decodes(job.problem, s) ? Decode::blocking(job, s) : Flash::blocking(job, s);
+  }
+
+  template <class K, class V>
+  static void run(const Problem& p, const Task& task, Worker<Isa>& worker) {
+    (decodes(p, task.sequence) ? Decode::template run<K, V> : Flash::template run<K, V>)(p, task,
+                                                                                         worker);
+  }
+
+ private:
+  using Flash = FlashKernel<Isa>;
+  using Decode = DecodeKernel<Isa>;
+  using Tuning = typename Isa::Tuning;
+
+  // Flash pays to convert each tile, and wastes the lanes that it has no rows for.
+  static bool decodes(const Problem& p, const Sequence& s) {
+    const Index rows = s.q_len * p.group;
+    // Each four rows of Decode unpack the codes again, or find a token-major piece gone from L1.
+    const bool unpacks = info_of(p.k.values.dtype).has_codes && p.precision == Precision::exact;
+    const Index percent = unpacks || is_token_major(p.k.values) ? Tuning::slow_decode_row_percent
+                                                                : Tuning::decode_row_percent;
+    return rows <= Tuning::decode_rows &&
+           percent * rows < 100 * (round_up(rows, Isa::lanes) + Tuning::flash_overhead_rows);
+  }
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,226 @@
+// A checked call, ready to run on the engine's own threads and memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+
+#include "fovea/core/access.hpp"
+#include "fovea/run/check.hpp"
+#include "fovea/run/job.hpp"
+
+namespace fovea {
+
+// Scratch memory. It may be dirty and unaligned.
+struct Workspace {
+  void* data;
+  std::size_t size;
+};
+
+enum class Phases : int {
+  one,  // for callers with no barrier: no merge is needed, but a row's keys go to one worker
+  two,  // every worker runs, then every worker merges
+};
+
+namespace detail {
+
+struct PlanState {
+  Status status;
+  Backend backend;
+  Job job;
+};
+
+inline constexpr int max_workers = 1 << 16;
+
+inline namespace FOVEA_ABI {
+
+FOVEA_INLINE std::size_t workspace_bytes(Index worker_bytes, int workers) {
+  return static_cast<std::size_t>(worker_bytes * workers + cache_line - 1);
+}
+
+FOVEA_INLINE char* aligned(const Workspace& workspace) {
+  const std::uintptr_t gap = -reinterpret_cast<std::uintptr_t>(workspace.data) % cache_line;
+  return static_cast<char*>(workspace.data) + gap;
+}
+
+inline bool check_workers(Status& status, int workers) {
+  return (workers >= 1 && workers <= max_workers) ||
+         refuse(status, StatusCode::bad_option, "workers is %lld; expected 1 to %lld", workers,
+                max_workers);
+}
+
+// `plan.job.problem` holds the lowered q, cache and output.
+inline void complete_plan(PlanState& plan, const Backend& backend, const Options& options,
+                          int workers, Phases phases) {
+  Job& job = plan.job;
+  if (!check_workers(plan.status, workers) ||
+      !complete_problem(plan.status, job.problem, options, backend.writes_weights)) {
+    return;
+  }
+  plan.backend = backend;
+  job.workers = workers;
+  job.two_phases = phases == Phases::two && workers > 1;
+  job.worker_bytes = backend.worker_bytes(job.problem.shape, job.two_phases);
+}
+
+inline bool check_workspace(Status& status, const Problem& p, const Workspace& workspace,
+                            std::size_t needed) {
+  if (workspace.size < needed) {
+    return refuse(status, StatusCode::workspace_too_small,
+                  "the workspace has %lld bytes; expected %lld", workspace.size, needed);
+  }
+  if (workspace.data == nullptr) {
+    return refuse(status, StatusCode::null_pointer, "the workspace is null; expected %lld bytes",
+                  needed);
+  }
+  return check_overlaps(status, p,
+                        footprint("the workspace", workspace.data, static_cast<Index>(needed)));
+}
+
+inline Status check_run(const PlanState& plan, int worker, const Workspace& workspace) {
+  Status status = plan.status;
+  if (!status.ok()) return status;
+  const std::size_t needed = workspace_bytes(plan.job.worker_bytes, plan.job.workers);
+  if (plan.job.workers == 0) {
+    refuse(status, StatusCode::bad_option, "the plan is empty; expected the result of make_plan");
+  } else if (worker < 0 || worker >= plan.job.workers) {
+    refuse(status, StatusCode::bad_option, "worker is %lld; expected 0 to %lld", worker,
+           plan.job.workers - 1);
+  } else {
+    check_workspace(status, plan.job.problem, workspace, needed);
+  }
+  return status;
+}
+
+template <class Executor>
+void run_phases(const PlanState& plan, Executor& executor, char* workspace) {
+  int next_share = 0;
+  bool needs_merge = false;
+  executor.run([&](auto worker) {
+    if (plan.backend.run(plan.job, static_cast<int>(worker), workspace, &next_share)) {
+      __atomic_store_n(&needs_merge, true, __ATOMIC_RELAXED);
+    }
+  });
+  if (!needs_merge) return;
+  executor.run(
+      [&](auto worker) { plan.backend.merge(plan.job, static_cast<int>(worker), workspace); });
+}
+
+template <class Executor>
+Status execute(const PlanState& plan, Executor& executor, const Workspace& workspace) {
+  Status status = check_run(plan, 0, workspace);
+  if (!status.ok()) return status;
+  if (static_cast<int>(executor.workers()) == plan.job.workers) {
+    run_phases(plan, executor, aligned(workspace));
+  } else {
+    refuse(status, StatusCode::bad_option, "the executor has %lld workers; the plan expects %lld",
+           executor.workers(), plan.job.workers);
+  }
+  return status;
+}
+
+// Frees its memory even if an engine's executor throws.
+struct OwnedWorkspace : Workspace {
+  explicit OwnedWorkspace(std::size_t bytes) : Workspace{std::malloc(bytes), bytes} {}
+  OwnedWorkspace(const OwnedWorkspace&) = delete;
+  OwnedWorkspace& operator=(const OwnedWorkspace&) = delete;
+  ~OwnedWorkspace() { std::free(data); }
+};
+
+// Allocates the workspace. `plan` was made for this executor.
+template <class Executor>
+Status execute(const PlanState& plan, Executor& executor) {
+  Status status = plan.status;
+  if (!status.ok()) return status;
+  const OwnedWorkspace workspace(workspace_bytes(plan.job.worker_bytes, plan.job.workers));
+  if (workspace.data != nullptr) {
+    run_phases(plan, executor, aligned(workspace));
+  } else {
+    refuse(status, StatusCode::out_of_memory, "could not allocate a workspace of %lld bytes",
+           workspace.size);
+  }
+  return status;
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace detail
+
+// Made by make_plan. It copies the views and options, but not what they point to: tensors may
+// change between runs, while index arrays, which were checked, must stay as they were.
+// Running a plan never allocates, and never changes the plan.
+class Plan {
+ public:
+  FOVEA_INLINE Plan() = default;
+
+  // If this is an error, every member below returns it and does nothing.
+  FOVEA_INLINE const Status& status() const { return contents_.status; }
+
+  FOVEA_INLINE int workers() const { return contents_.job.workers; }
+
+  // For all workers together.
+  FOVEA_INLINE std::size_t workspace_size() const {
+    return detail::workspace_bytes(contents_.job.worker_bytes, workers());
+  }
+
+  // Does one worker's part. All workers are given the same workspace.
+  FOVEA_INLINE Status run(int worker, const Workspace& workspace) const {
+    Status status = detail::check_run(contents_, worker, workspace);
+    if (status.ok())
+      contents_.backend.run(contents_.job, worker, detail::aligned(workspace), nullptr);
+    return status;
+  }
+
+  // Each worker calls this once every run has returned. A one-phase plan does not need it.
+  FOVEA_INLINE Status merge(int worker, const Workspace& workspace) const {
+    Status status = detail::check_run(contents_, worker, workspace);
+    if (status.ok()) contents_.backend.merge(contents_.job, worker, detail::aligned(workspace));
+    return status;
+  }
+
+  // Both phases, on an executor with as many workers as the plan.
+  template <class Executor>
+  FOVEA_INLINE Status execute(Executor&& executor, const Workspace& workspace) const {
+    return detail::execute(contents_, executor, workspace);
+  }
+
+ private:
+  friend struct detail::Access;
+  detail::PlanState contents_{};
+};
+
+namespace detail {
+inline namespace FOVEA_ABI {
+
+template <class Q, class K, class V>
+void lower_tensors(Problem& p, const Q& q, const KVCacheView<K, V>& cache, const AnyView& out) {
+  p.q = lower_operand(q);
+  p.k = lower_operand(cache.k);
+  p.v = lower_operand(cache.v);
+  p.addressing = contents_of(cache.addressing);
+  p.out = lower(out);
+}
+
+template <class Q, class K, class V>
+Plan make_plan(const Backend& backend, const Q& q, const KVCacheView<K, V>& cache,
+               const AnyView& out, const Options& options, int workers, Phases phases) {
+  Plan plan;
+  lower_tensors(contents_of(plan).job.problem, q, cache, out);
+  complete_plan(contents_of(plan), backend, options, workers, phases);
+  return plan;
+}
+
+inline std::size_t max_workspace_size(const Backend& backend, const Shape& shape, int workers) {
+  constexpr Index most = max_visited_keys;
+  const auto within = [](Index x, Index low, Index high) { return x >= low && x <= high; };
+  Status status;
+  const bool valid =
+      check_workers(status, workers) && check_heads(status, shape.q_heads, shape.kv_heads) &&
+      within(shape.q_heads, 0, 1 << 24) && within(shape.kv_heads, 1, 1 << 24) &&
+      within(shape.key_dim, 1, max_head_dim) && within(shape.value_dim, 1, max_head_dim) &&
+      within(shape.max_q_len, 0, most) && within(shape.max_kv_len, 0, most);
+  return valid ? workspace_bytes(backend.worker_bytes(shape, workers > 1), workers) : 0;
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace detail
+}  // namespace fovea

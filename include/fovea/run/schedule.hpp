@@ -1,0 +1,155 @@
+// Cuts a job into tasks and shares them out.
+//
+// Tasks have one fixed order, and a share is a stretch of it by estimated cost. So no task list is
+// stored, and a share starts and ends inside at most one split block of rows each.
+#pragma once
+
+#include "fovea/problem/task.hpp"
+#include "fovea/run/job.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// A kernel's choice for one sequence. Only the splits change the bits of the result.
+struct Blocking {
+  Index group;   // query heads in a group
+  Index groups;  // groups per task
+  Index rows;    // rows per task, in each group
+  Splits splits;
+};
+
+// How many tasks of this size would make up a worker's part of the whole job.
+inline double tasks_per_worker(const Job& job, Index rows, Index keys) {
+  return job.problem.pairs / (job.workers * static_cast<double>(rows * keys));
+}
+
+// The tasks of one sequence.
+class SequenceTasks {
+ public:
+  SequenceTasks(const Problem& problem, const Sequence& sequence, const Blocking& blocking)
+      : problem_(problem),
+        sequence_(sequence),
+        blocking_(blocking),
+        groups_(problem.shape.q_heads / blocking.group),
+        rows_(sequence.q_len * blocking.group) {
+    for (Index row = 0; row < rows_; row += blocking.rows) group_cost_ += cost_of(row_block(row));
+  }
+
+  Index cost() const { return groups_ * group_cost_; }
+  // An upper bound on the cost of a row block that is split, or 0.
+  Index split_block_cost() const {
+    return blocking_.splits.count > 1 ? blocking_.groups * group_cost_ : 0;
+  }
+
+  // Visits the splits whose middle lies in `share`, a row block at a time. With `keep_together`, a
+  // row block's splits all go where its own middle lies. Later rows come first: under a causal mask
+  // they cost the most.
+  template <class Visit>
+  void for_each(const Range& share, bool keep_together, const Visit& visit) const {
+    const Index splits = blocking_.splits.count;
+    for (Index g = round_down(max(share.begin, 0) / group_cost_, blocking_.groups);
+         g < groups_ && g * group_cost_ < share.end; g += blocking_.groups) {
+      const Range groups{g, min(g + blocking_.groups, groups_)};
+      Index spent = g * group_cost_;
+      for (Index row = round_down(rows_ - 1, blocking_.rows); row >= 0; row -= blocking_.rows) {
+        const Index each = groups.size() * cost_of(row_block(row)) / splits;
+        const auto splits_before = [&](Index edge) {
+          if (keep_together) return spent + each * splits / 2 < edge ? splits : 0;
+          return clamp(ceil_div(edge - spent - each / 2, each), 0, splits);
+        };
+        const Range own{splits_before(share.begin), splits_before(share.end)};
+        if (!own.empty())
+          visit(Task{sequence_,
+                     blocking_.group,
+                     groups,
+                     row_block(row),
+                     blocking_.splits,
+                     own,
+                     {},
+                     false});
+        spent += each * splits;
+      }
+    }
+  }
+
+ private:
+  Range row_block(Index first) const { return {first, min(first + blocking_.rows, rows_)}; }
+
+  // Of one group. Loading a key costs about as much as 8 rows, and a row's set-up as 32 keys.
+  Index cost_of(const Range& rows) const {
+    const Range tokens{rows.begin / blocking_.group, (rows.end - 1) / blocking_.group + 1};
+    const VisibleRange keys = visited_keys(problem_, sequence_, tokens);
+    return round_up((rows.size() + 8) * (keys.count() + 32), blocking_.splits.count);
+  }
+
+  const Problem& problem_;
+  Sequence sequence_;
+  Blocking blocking_;
+  Index groups_, rows_;
+  Index group_cost_ = 0;
+};
+
+// The tasks of a job. `blocking_of` is the kernel's choice for one sequence.
+class Schedule {
+ public:
+  using BlockingOf = Blocking (*)(const Job&, const Sequence&);
+
+  Schedule(const Job& job, BlockingOf blocking_of) : job_(job), blocking_of_(blocking_of) {
+    for_each_sequence([&](const SequenceTasks& tasks) {
+      cost_ += tasks.cost();
+      largest_split_ = max(largest_split_, tasks.split_block_cost());
+      return true;
+    });
+  }
+
+  // Visits one worker's tasks: a fixed share, or with `next_share` those that it claims.
+  template <class Visit>
+  void for_each_task(int worker, int* next_share, const Visit& visit) const {
+    // A worker has room for the partial results of only one share. So shares are claimed only if
+    // there are enough row blocks to balance the work without parting their splits.
+    const bool claims = next_share != nullptr && job_.workers > 1 &&
+                        largest_split_ <= cost_ / (4 * Index{job_.workers});
+    const Index rounds = claims ? 6 : 1;
+    Index index = worker;
+    do {
+      if (claims) index = __atomic_fetch_add(next_share, 1, __ATOMIC_RELAXED);
+      if (index >= rounds * job_.workers) return;
+      Range share = share_of(index, rounds);
+      for_each_sequence([&](const SequenceTasks& tasks) {
+        tasks.for_each(share, claims || !job_.two_phases, visit);
+        share = {share.begin - tasks.cost(), share.end - tasks.cost()};
+        return share.end > 0;
+      });
+    } while (claims);
+  }
+
+ private:
+  // Each round but the last hands out half of what is left, so a slow core holds up only a little.
+  Range share_of(Index index, Index rounds) const {
+    const Index round = index / job_.workers;
+    const Index begin = cost_ - (cost_ >> round);
+    const Index size = (round + 1 == rounds ? cost_ : cost_ - (cost_ >> (round + 1))) - begin;
+    const auto edge = [&](Index i) {
+      return begin + size / job_.workers * i + size % job_.workers * i / job_.workers;
+    };
+    return {edge(index % job_.workers), edge(index % job_.workers + 1)};
+  }
+
+  // Stops when `visit` returns false.
+  template <class Visit>
+  void for_each_sequence(const Visit& visit) const {
+    const Problem& p = job_.problem;
+    for (Index index = 0; index < p.sequences && !is_empty(p.out); ++index) {
+      const Sequence s = sequence_of(p, index);
+      if (s.q_len > 0 && !visit(SequenceTasks(p, s, blocking_of_(job_, s)))) return;
+    }
+  }
+
+  const Job& job_;
+  BlockingOf blocking_of_;
+  Index cost_ = 0;
+  Index largest_split_ = 0;
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,58 @@
+// Merges the splits of a block of rows along one fixed binary tree, so that the bits do not depend
+// on who computed them. A worker with any stretch of the splits is left with only a few states.
+#pragma once
+
+#include "fovea/attention/softmax.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+inline constexpr int max_split_depth = 7;
+
+// The bytes that a worker has for the states of one split block. It needs one for each level of the
+// tree. Up to a head dim of 256, this keeps a worker's whole workspace under 2 MiB.
+FOVEA_INLINE Index split_budget(Index value_dim) {
+  return Index{1024} * (value_dim <= 256 ? 400 : 2400);
+}
+
+inline Index most_splits(Index rows, Index value_dim) {
+  const Index states = split_budget(value_dim) / SoftmaxState::bytes(rows, value_dim);
+  return Index{1} << clamp(states - 1, 0, max_split_depth);
+}
+
+// The subtrees that have been merged so far, in key order.
+class SplitTree {
+ public:
+  struct Node {
+    Range splits;
+    Index place;  // of its state, in bytes from the start of the workspace
+  };
+
+  const Node* begin() const { return nodes_; }
+  const Node* end() const { return nodes_ + size_; }
+  Index size() const { return size_; }
+  void clear() { size_ = 0; }
+
+  // Adds the subtree that follows the last, and calls merge(left place, right place) for each pair
+  // of siblings that this completes. There are `count` splits in all.
+  template <class Merge>
+  void push(const Node& node, Index count, const Merge& merge) {
+    for (nodes_[size_++] = node; size_ > 1; --size_) {
+      Node& left = nodes_[size_ - 2];
+      const Node& right = nodes_[size_ - 1];
+      const Index width = left.splits.size();
+      const bool complete = right.splits.size() == width ||
+                            (right.splits.size() < width && right.splits.end == count);
+      if (!complete || (left.splits.begin & width) != 0) return;
+      merge(left.place, right.place);
+      left.splits.end = right.splits.end;
+    }
+  }
+
+ private:
+  Node nodes_[2 * max_split_depth + 2];
+  Index size_;
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,88 @@
+// The work of `append`: converts new tokens and writes them in the cache's layout.
+#pragma once
+
+#include "fovea/cache/placement.hpp"
+#include "fovea/products/loading.hpp"
+#include "fovea/run/job.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// Source and Target are element types, or void for any.
+template <class Isa, class Source, class Target>
+class TokenWriter {
+ public:
+  static void write(const Operand& from, const Operand& to, const AddressingRule& addressing,
+                    const DestinationRule& destination) {
+    if (is_empty(from.values)) return;
+    const TokenWriter writer(from, to);
+    Placement(addressing, destination, to.values.extent, from.values.extent)
+        .for_each_transfer([&](const Transfer& transfer) { writer.write(transfer); });
+  }
+
+ private:
+  // Tokens are converted a batch at a time, so that a feature-major cache gets runs of stores
+  // rather than one store per cache line.
+  static constexpr Index batch_bytes = 16384;
+
+  TokenWriter(const Operand& from, const Operand& to)
+      : from_(from),
+        to_(to),
+        dim_(to.values.extent.feature),
+        row_bytes_(bytes_of(to.values.dtype, dim_)),
+        // Equal formats are copied, not requantized.
+        verbatim_(from.values.dtype == to.values.dtype &&
+                  from.zero_points.given == to.zero_points.given) {}
+
+  void write(const Transfer& t) const {
+    const Tensor& to = to_.values;
+    const bool direct = to.stride.feature == 1;
+    const Index batch = direct ? 1 : min(32, batch_bytes / row_bytes_);
+    alignas(cache_line) char rows[batch_bytes];
+    for (Index first = 0; first < t.count; first += batch) {
+      const Index count = min(batch, t.count - first);
+      for (Index head = 0; head < to.extent.head; ++head) {
+        char* const target = address(to, t.page, head, t.slot + first);
+        for (Index i = 0; i < count; ++i)
+          convert(t, head, first + i, direct ? target : rows + i * row_bytes_);
+        if (direct) continue;
+        copy_grid(row_bytes_ / dim_, {rows, 1, dim_}, {target, to.stride.feature, to.stride.token},
+                  dim_, count);
+      }
+    }
+  }
+
+  // Writes token `i` of the transfer to `row`, contiguously and in the cache's format.
+  void convert(const Transfer& t, Index head, Index i, char* row) const {
+    const Tensor& from = from_.values;
+    const char* const source = address(from, t.batch, head, t.token + i);
+    Scaling scaling{};
+    if (from_.scales.given) scaling = scaling_of(from_, t.batch, head, t.token + i);
+    if (verbatim_ && from.stride.feature == 1) {
+      copy_bytes(row, source, row_bytes_);
+    } else if (verbatim_) {
+      copy_grid(row_bytes_ / dim_, {source, 0, from.stride.feature}, {row, 0, 1}, 1, dim_);
+    } else {
+      alignas(cache_line) float values[max_head_dim];
+      load_token<Isa>(from_, reader_for<Isa, as_cache, Source>(from.dtype), t.batch, head,
+                      t.token + i, values);
+      with_format<as_cache, Target>(to_.values.dtype, [&](auto format) {
+        auto* const elements = reinterpret_cast<typename decltype(format)::Element*>(row);
+        scaling = format.template encode<Isa>(values, dim_, elements, to_.zero_points.given);
+      });
+    }
+    if (to_.scales.given) element<float>(to_.scales, t.page, head, t.slot + i) = scaling.scale;
+    if (to_.zero_points.given) {
+      element<std::int8_t>(to_.zero_points, t.page, head, t.slot + i) =
+          static_cast<std::int8_t>(scaling.zero_point);
+    }
+  }
+
+  const Operand& from_;
+  const Operand& to_;
+  Index dim_, row_bytes_;
+  bool verbatim_;
+};
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

@@ -1,0 +1,60 @@
+// Refuses a call whose outputs share bytes with its inputs.
+#pragma once
+
+#include <cstdint>
+
+#include "fovea/core/arrays.hpp"
+#include "fovea/core/status.hpp"
+#include "fovea/tensor/tensor.hpp"
+
+namespace fovea::detail {
+inline namespace FOVEA_ABI {
+
+// From an argument's first byte to just past its last. Empty if the argument is empty or absent.
+struct Footprint {
+  const char* what;
+  std::uintptr_t begin, end;
+};
+
+FOVEA_INLINE Footprint footprint(const char* what, const void* data, Index bytes) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(data);
+  return {what, begin, begin + static_cast<std::uintptr_t>(bytes)};
+}
+
+FOVEA_NOINLINE inline Footprint footprint(const char* what, const Tensor& t) {
+  if (!t.given || is_empty(t)) return {what, 0, 0};
+  const Index last = (t.extent.batch - 1) * t.stride.batch + (t.extent.head - 1) * t.stride.head +
+                     (t.extent.token - 1) * t.stride.token +
+                     (t.extent.feature - 1) * t.stride.feature;
+  return footprint(what, t.data, bytes_of(t.dtype, last + 1));
+}
+
+FOVEA_INLINE Footprint footprint(const char* what, const Indices& array) {
+  return footprint(what, array.data(), array.size_bytes());
+}
+
+FOVEA_INLINE Footprint footprint(const char* what, const Floats& array) {
+  return footprint(what, array.data(), array.size_bytes());
+}
+
+inline bool check_apart(Status& status, const Footprint& output, const Footprint* others,
+                        Index count) {
+  if (output.begin == output.end) return true;
+  for (Index i = 0; i < count; ++i) {
+    const Footprint& other = others[i];
+    if (other.begin == other.end || other.end <= output.begin || output.end <= other.begin)
+      continue;
+    return refuse(status, StatusCode::overlap, "%s overlaps %s; expected separate memory",
+                  output.what, other.what);
+  }
+  return true;
+}
+
+template <std::size_t N>
+FOVEA_INLINE bool check_apart(Status& status, const Footprint& output,
+                              const Footprint (&others)[N]) {
+  return check_apart(status, output, others, Index{N});
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail

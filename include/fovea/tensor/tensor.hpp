@@ -1,0 +1,103 @@
+// What every view is lowered to: one plain struct with named axes, whatever the layout was.
+#pragma once
+
+#include "fovea/tensor/view.hpp"
+
+namespace fovea::detail {
+
+struct Axes {
+  Index batch, head, token, feature;
+};
+
+struct Tensor {
+  char* data;
+  Axes extent;
+  Axes stride;  // in scalars
+  DType dtype;
+  Layout layout;
+  bool given;
+  bool writable;
+};
+
+// Q, K or V. The side tensors are given only for int8.
+struct Operand {
+  Tensor values, scales, zero_points;
+};
+
+inline namespace FOVEA_ABI {
+
+// The element type that a view fixes at compile time, or void.
+template <class ViewType>
+using ElementOf = std::remove_const_t<typename ViewType::element_type>;
+
+inline Axes name_axes(Layout layout, const Dims& dims) {
+  if (layout == Layout::BSHD) return {dims[0], dims[2], dims[1], dims[3]};
+  if (layout == Layout::BHSD) return {dims[0], dims[1], dims[2], dims[3]};
+  return {dims[0], dims[1], dims[3], dims[2]};
+}
+
+inline Tensor lower(const AnyView& view) {
+  return {const_cast<char*>(static_cast<const char*>(view.data())),
+          name_axes(view.layout(), view.extents()),
+          name_axes(view.layout(), view.strides()),
+          view.dtype(),
+          view.layout(),
+          view.given(),
+          view.writable()};
+}
+
+inline Operand lower_operand(const AnyView& view) { return {lower(view), {}, {}}; }
+
+template <class Codes>
+Operand lower_operand(const ScaledView<Codes>& view) {
+  return {lower(view.codes), lower(view.scales), lower(view.zero_points)};
+}
+
+FOVEA_INLINE bool is_empty(const Tensor& t) {
+  return t.extent.batch == 0 || t.extent.head == 0 || t.extent.token == 0 || t.extent.feature == 0;
+}
+
+inline bool same_view(const Tensor& a, const Tensor& b) {
+  return a.data == b.data && a.dtype == b.dtype &&
+         std::memcmp(&a.extent, &b.extent, sizeof(Axes)) == 0 &&
+         std::memcmp(&a.stride, &b.stride, sizeof(Axes)) == 0;
+}
+
+// Whether `part` is the first features of `whole`. They agree in their other extents.
+inline bool starts_with(const Operand& whole, const Operand& part) {
+  Tensor cut = whole.values;
+  cut.extent.feature = min(cut.extent.feature, part.values.extent.feature);
+  return !whole.scales.given && same_view(cut, part.values);
+}
+
+// The first feature of one token.
+FOVEA_INLINE char* address(const Tensor& t, Index batch, Index head, Index token) {
+  return t.data +
+         bytes_of(t.dtype, batch * t.stride.batch + head * t.stride.head + token * t.stride.token);
+}
+
+template <class T>
+FOVEA_INLINE T& element(const Tensor& t, Index batch, Index head, Index token) {
+  return *reinterpret_cast<T*>(address(t, batch, head, token));
+}
+
+// Whether consecutive tokens, rather than consecutive features, are neighbours in memory.
+// The strides decide this, not the tag.
+FOVEA_INLINE bool is_feature_major(const Tensor& t) {
+  return t.stride.token == 1 && t.stride.feature != 1 && !is_block(t.dtype);
+}
+
+// Whether the heads of a token lie side by side.
+FOVEA_INLINE bool is_token_major(const Tensor& t) {
+  return t.stride.feature == 1 && t.stride.head == t.extent.feature &&
+         t.stride.head < t.stride.token;
+}
+
+FOVEA_INLINE Scaling scaling_of(const Operand& x, Index batch, Index head, Index token) {
+  const int zero_point =
+      x.zero_points.given ? int{element<std::int8_t>(x.zero_points, batch, head, token)} : 0;
+  return {element<float>(x.scales, batch, head, token), static_cast<float>(zero_point)};
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea::detail
