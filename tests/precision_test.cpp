@@ -114,6 +114,18 @@ TEST(Precision, AnOutlyingFeatureOfValuesFlattensNoOtherBlock) {
   }
 }
 
+TEST(Precision, LargeZeroPointsDoNotMagnifyTheRoundingOfWeights) {
+  Spec spec = fast_spec(DType::i8, 32, 128);
+  spec.v.zero_points = true;
+  Scenario scenario(spec);
+  stretch(scenario, &Scenario::set_v, 5, 100);
+  const auto expected = scenario.expected();
+  for (const Engine& engine : engines("Decode")) {  // Flash takes zero points out before it rounds
+    scenario.run(engine);
+    EXPECT_EQ(mismatch(scenario, expected), "") << engine.name();
+  }
+}
+
 // ggml rounds Q to q8_0 against a quantized K. V is f32 here, so the scores are all that is
 // rounded.
 TEST(Precision, BesideOutlyingFeaturesScoresAreNoWorseThanGgmls) {

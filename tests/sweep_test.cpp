@@ -86,6 +86,27 @@ TEST(Sweep, EveryLayoutPairAndFloatType) {
   }
 }
 
+// Decode's passes and pieces depend on the rows, and its longest tile has 1,024 keys.
+TEST(Sweep, EveryRowCountOverAWholeTileInMixedLayouts) {
+  for (int64_t rows = 1; rows <= 33; ++rows) {
+    for (const auto& [k, v] :
+         {std::pair{Layout::BSHD, Layout::BHDS}, {Layout::BHDS, Layout::BSHD}}) {
+      Spec spec;
+      spec.q_heads = spec.kv_heads = 2;
+      spec.key_dim = spec.value_dim = 16;
+      spec.sequences = {{rows, 1024}};
+      spec.k = {DType::f16, k};
+      spec.v = {DType::f16, v};
+      Scenario scenario(spec);
+      const auto expected = scenario.expected();
+      for (const Engine& engine : engines("Decode")) {
+        scenario.run(engine);
+        ASSERT_EQ(mismatch(scenario, expected), "") << engine.name() << ", " << rows << " rows";
+      }
+    }
+  }
+}
+
 TEST(Sweep, SmallestAndLargestHeadDims) {
   for (const auto& [key_dim, value_dim] :
        {std::pair{1, 1}, {1, 1024}, {1024, 1}, {1023, 1024}, {576, 512}}) {

@@ -1,6 +1,6 @@
 // Decode: the unfused kernel, for one or a few tokens.
 //
-// Scores, softmax and weighted sum are separate passes over a tile of the cache, in place.
+// Scores, softmax and weighted sum are separate passes over some keys of the cache, in place.
 // The rows of a KV head share each load.
 #pragma once
 
@@ -17,11 +17,13 @@ FOVEA_NOINLINE void decode(const Problem& p, const Task& task, StreamedProducts<
   state.clear<Isa>();
   for (VisibleTiles tiles(p, task); tiles.advance();) {  // a hidden block is never loaded
     products.load(tiles, task.finite_values);
-    float rescale[StreamedProducts<Isa>::most_rows];
-    const RowScores scores = products.qk();
-    modify<Isa>(p, task, tiles.current(), scores);
-    update_softmax<Isa>(state, scores, rescale);
-    products.pv(scores, rescale, state.accumulators);
+    while (products.advance()) {
+      float rescale[StreamedProducts<Isa>::most_rows];
+      const RowScores scores = products.qk();
+      modify<Isa>(p, task, products.mask(), scores);
+      update_softmax<Isa>(state, scores, rescale);
+      products.pv(scores, rescale, state.accumulators);
+    }
   }
 }
 

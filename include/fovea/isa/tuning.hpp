@@ -22,12 +22,8 @@ struct BaseTuning {
 
   // Sums that Decode's micro-kernels keep in registers: 8 or 16.
   static constexpr int decode_sums = 8;
-  // Long enough to repay finding its keys, and short enough for its scores to stay in L1.
-  static constexpr Index decode_tile_keys = 256;
-  // For head-major floats, where memory binds: in one piece each, K and V stream side by side.
-  static constexpr Index streaming_tile_keys = 64;
-  // A transposed tensor is read a line of the tile at a time, and shorter lines stream badly.
-  static constexpr Index transposed_tile_keys = 1024;
+  // Of K, in a pass for up to four rows. Less costs more in softmax updates; more leaves L1.
+  static constexpr Index decode_pass_bytes = 16384;
   // Rows that share each pass of Decode over the cache. Their queries and accumulators fit L1.
   static constexpr Index decode_rows = 32;
   static constexpr Index decode_task_rows = 64;  // of all the heads that are walked together

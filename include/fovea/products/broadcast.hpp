@@ -16,11 +16,10 @@ struct BroadcastQk : ProductKind<Isa::Tuning::panel_vectors> {
     const FloatTile k = x.tile;  // copies that the stores cannot alias
     const float* const queries = x.features;
     const Index dim = x.dim;
-    const Index lines = ahead.lines_for(Micro::columns);
     for (const Range keys : x.scores.keys) {
       float* scores = x.scores.data + keys.begin * Micro::rows;
       for (Index key = keys.begin; key < keys.end; key += Micro::columns) {
-        ahead.fetch(lines);
+        ahead.fetch(Micro::columns);
         auto sums = Micro::Sums::filled(0);
         Micro::add(sums, queries, k.at(key), dim, k.feature_step, k.key_step);
         FOVEA_UNROLL
@@ -39,9 +38,8 @@ struct BroadcastPv : ProductKind<Isa::Tuning::panel_vectors> {
     using Micro = MicroKernel<Isa, Isa, Height, Isa::Tuning::panel_columns>;
     const FloatTile v = x.tile;
     const float* const rescale = x.factors;
-    const Index lines = ahead.lines_for(Micro::columns);
     for (Index feature = 0; feature < x.dim; feature += Micro::columns) {
-      ahead.fetch(lines);
+      ahead.fetch(Micro::columns);
       auto sums = Micro::Sums::filled(0);
       for (const Range keys : x.scores.keys) {
         Micro::add(sums, x.scores.data + keys.begin * Micro::rows, v.at(keys.begin, feature),

@@ -101,11 +101,10 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
     const float* const queries = x.features;
     const float* const factors = x.factors;
     const Index words = ceil_div(x.dim, Dot::group);
-    const Index lines = ahead.lines_for(Micro::columns);
     for (const Range keys : x.scores.keys) {
       float* scores = x.scores.data + keys.begin * Micro::rows;
       for (Index key = keys.begin; key < keys.end; key += Micro::columns) {
-        ahead.fetch(lines);
+        ahead.fetch(Micro::columns);
         auto sums = Micro::Sums::filled(0);
         Micro::add(sums, queries, k.at(key), words, 1, k.key_step);
         FOVEA_UNROLL
@@ -163,14 +162,13 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
     using Micro = typename Base::template Micro<Height>;
     const FloatTile v = x.tile;
     const float* const rescale = x.factors;
-    const Index lines = ahead.lines_for(Micro::columns);
     const Index end = (x.scores.keys.end() - 1)->end;
     fill_row<Isa>(x.scores.data + end * Micro::rows, (round_up(end, group) - end) * Micro::rows, 0);
     float steps[static_cast<unsigned>(Micro::rows)];
     for (Index feature = 0; feature < x.dim; feature += Micro::columns) {
       if (feature % span() == 0)
         pack_weights<Height>(x.scores, v.scales + feature / span() * tile_keys, x.scratch, steps);
-      ahead.fetch(lines);
+      ahead.fetch(Micro::columns);
       auto sums = Micro::Sums::filled(0);
       for (const Range keys : x.scores.keys) {
         Micro::add(sums, x.scratch + keys.begin / group * Micro::rows, v.at(keys.begin) + feature,

@@ -76,7 +76,8 @@ class PanelProducts {
     queue(tiles.upcoming());
     // Of a partial tile, the panels compute about half.
     const Index columns = panels() * (keys_in(mask.live) + p_.shape.value_dim);
-    at_.ahead.pace(mask.partial() != 0 ? columns / 2 : columns);
+    at_.ahead.pace(max(at_.ahead.streams[0].bytes(), at_.ahead.streams[1].bytes()),
+                   mask.partial() != 0 ? columns / 2 : columns);
   }
 
   FOVEA_INLINE PanelScores qk(const Panel& panel, const TileMask& mask) {

@@ -1,8 +1,8 @@
 // Fetches what the products will read next, while they work.
 //
 // The hardware's own prefetcher stops at each page and at each line of a strided cache: without
-// this one, Decode takes up to twice as long. A long burst of prefetches would fill the miss
-// buffers and then leave them idle, so micro-kernels spread them over their own steps.
+// this one, Decode takes up to twice as long. A burst of prefetches would fill the miss buffers and
+// then leave them idle, so micro-kernels spread them over their own steps.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,13 @@
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
+// Addresses are integers here, since a prefetch may point anywhere.
+FOVEA_INLINE void prefetch(Index address) {
+  // Into L2: into L1 is up to a third slower on Zen 4.
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
 // A queue of rows of memory, and a cursor in it.
 class PrefetchStream {
  public:
@@ -19,74 +26,65 @@ class PrefetchStream {
 
   FOVEA_INLINE void clear() {
     segment_ = last_ = first_;
-    next_ = end_ = 0;
-    readable_ = none;
-    lines_ = 0;
+    next_ = end_ = bytes_ = 0;
   }
 
-  // Queues `rows` rows of `bytes` each, all inside a view. Past the capacity, the rest is left to
+  // Queues `rows` rows of `bytes` each. Past the capacity, the rest is left to
   // the hardware.
   FOVEA_INLINE void add(const char* data, Index bytes, Index pitch, Index rows) {
     if (last_ == first_ + capacity) return;
-    if (pitch == bytes) {
-      bytes *= rows;
-      rows = 1;
-    }
-    const auto address = reinterpret_cast<Address>(data);
-    *last_++ = {address, static_cast<Address>(bytes), static_cast<Address>(pitch), rows};
-    lines_ +=
-        rows * static_cast<Index>((address % line + static_cast<Address>(bytes) + line - 1) / line);
+    const auto address = reinterpret_cast<Index>(data);
+    *last_++ = pitch == bytes ? Segment{address, bytes * rows, 0, 1}
+                              : Segment{address, bytes, pitch, rows};
+    bytes_ += bytes * rows;
+  }
+
+  FOVEA_INLINE Index bytes() const { return bytes_; }
+
+  // Where the caller is to prefetch the next `bytes`.
+  FOVEA_INLINE Index take(Index bytes) {
+    if (2 * (end_ - next_) < bytes && !find_row(bytes)) return reinterpret_cast<Index>(first_);
+    return (next_ += bytes) - bytes;
   }
 
  private:
-  friend class Prefetcher;
-  using Address = std::uintptr_t;
-
   struct Segment {
-    Address address, bytes, pitch;
-    Index rows;
+    Index address, bytes, pitch, rows;
   };
 
-  static constexpr Address line = cache_line, trail = 16 * line, none = ~Address{0};
-  static constexpr unsigned burst = 2;  // lines that share the bookkeeping
-  static constexpr Index capacity = 256;
+  static constexpr Index capacity = 2560;
 
-  // NOLINTBEGIN(performance-no-int-to-ptr)
-  // Into L2: into L1 is up to a third slower on Zen 4.
-  FOVEA_INLINE static void prefetch(Address at) {
-    __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 2);
-  }
-
-  FOVEA_INLINE void fetch() {
-    if (__builtin_expect(next_ + (burst - 1) * line < end_, 1)) {
-      FOVEA_UNROLL
-      for (unsigned i = 0; i < burst; ++i) prefetch(next_ + i * line);
-      next_ += burst * line;
-      return;
+  // Moves to a row that has half of `bytes` left, and fetches what it passes. Fails if that was
+  // enough, or if there is none.
+  FOVEA_NOINLINE bool find_row(Index bytes) {
+    for (Index fetched = 0; 2 * (end_ - next_) < bytes;) {
+      for (next_ &= -cache_line; next_ < end_; next_ += cache_line, fetched += cache_line)
+        prefetch(next_);
+      if (segment_ == last_ || fetched >= bytes + cache_line) return false;
+      next_ = segment_->address & -cache_line;
+      end_ = segment_->address + segment_->bytes;
+      segment_->address += segment_->pitch;
+      if (--segment_->rows == 0) ++segment_;
     }
-#pragma GCC unroll 1
-    for (unsigned i = 0; i < burst; ++i, next_ += line) {
-      if (next_ >= end_) {
-        if (segment_ == last_) return;
-        next_ = segment_->address / line * line;
-        end_ = segment_->address + segment_->bytes;
-        readable_ = segment_->address + trail;
-        segment_->address += segment_->pitch;
-        if (--segment_->rows == 0) ++segment_;
-      }
-      prefetch(next_);
-    }
+    return true;
   }
-
-  FOVEA_INLINE void wait() const {
-    const Address byte = next_ >= readable_ ? next_ - trail : reinterpret_cast<Address>(this);
-    static_cast<void>(*reinterpret_cast<const volatile char*>(byte));
-  }
-  // NOLINTEND(performance-no-int-to-ptr)
 
   Segment *first_, *segment_ = nullptr, *last_ = nullptr;
-  Address next_ = 0, end_ = 0, readable_ = none;
-  Index lines_ = 0;
+  Index next_ = 0, end_ = 0, bytes_ = 0;
+};
+
+// Some steps' worth of both streams, in registers.
+template <int Lines>
+struct Lookahead {
+  FOVEA_INLINE void fetch() {
+    FOVEA_UNROLL
+    for (int i = 0; i < Lines; ++i, first += stride) {
+      prefetch(first);
+      prefetch(first + distance);
+    }
+  }
+
+  Index first, distance, stride;
 };
 
 class Prefetcher {
@@ -97,36 +95,36 @@ class Prefetcher {
     for (PrefetchStream& stream : streams) stream.clear();
   }
 
-  // Spreads the queues over this much work, in any unit.
-  FOVEA_INLINE void pace(Index work) {
-    rate_ = max(streams[0].lines_, streams[1].lines_) * one_line / work;
-    owed_ = 0;
-  }
-  // Of each stream, with 16 bits of fraction.
-  FOVEA_INLINE Index lines_for(Index work) const { return work * rate_; }
+  // Each stream is to fetch `bytes` during this much work, in any unit.
+  FOVEA_INLINE void pace(Index bytes, Index work) { rate_ = (bytes << 16) / work; }
 
-  // Inlined whole: a call would make the micro-kernel save its sums.
-  FOVEA_INLINE void fetch(Index lines) {
-    for (owed_ += lines; owed_ > 0; owed_ -= PrefetchStream::burst * one_line) {
-      streams[0].fetch();
-      streams[1].fetch();
-    }
-  }
+  // Fetches the share of `work` now.
+  FOVEA_INLINE void fetch(Index work) { fetch_bytes(bytes_for(work)); }
 
-  // A CPU drops prefetches that outrun memory, which costs a kernel with little arithmetic a fifth
-  // of its speed. So this first waits for lines that were asked for a little earlier.
-  FOVEA_INLINE void fetch_in_step(Index lines) {
-    streams[0].wait();
-    streams[1].wait();
-    fetch(lines);
+  // For a loop that fetches `Lines` of each stream in each of its `steps` of `work`.
+  template <int Lines>
+  FOVEA_INLINE Lookahead<Lines> look_ahead(Index work, Index steps) {
+    const Index wanted = (bytes_for(work) + Lines - 1) / Lines;
+    const Index stride = min(wanted, cache_line);
+    if (__builtin_expect(wanted > stride, 0)) fetch_bytes((wanted - stride) * Lines * steps);
+    const Index first = streams[0].take(stride * Lines * steps);
+    return {first, streams[1].take(stride * Lines * steps) - first, stride};
   }
 
   // Two at once read a tenth faster than one after the other.
   PrefetchStream streams[2];
 
  private:
-  static constexpr Index one_line = 1 << 16;
-  Index rate_ = 0, owed_ = 0;
+  FOVEA_INLINE Index bytes_for(Index work) const { return (work * rate_ + 0xffff) >> 16; }
+
+  FOVEA_INLINE void fetch_bytes(Index bytes) {
+    for (PrefetchStream& stream : streams) {
+      const Index first = stream.take(bytes);
+      for (Index i = 0; i < bytes; i += cache_line) prefetch(first + i);
+    }
+  }
+
+  Index rate_ = 0;
 };
 
 }  // namespace FOVEA_ABI

@@ -20,6 +20,7 @@ struct Use {
   bool fast;           // Precision::fast
   bool all_bf16;       // Q, K and V are bf16
   bool feature_major;  // of the tensor that the product reads
+  bool zero_points;    // the same
   Index dim;           // the same
   Index rows;          // that a KV head has in the sequence
   Index keys;          // that its first query may see

@@ -18,9 +18,6 @@ inline namespace FOVEA_ABI {
 // Constants, so that one register addresses all of a micro-kernel's rows.
 inline constexpr Index score_pitch = skewed(max_tile_keys + 32), query_pitch = skewed(max_head_dim);
 
-// Values of the cache that a micro-kernel takes between two calls of the prefetcher.
-inline constexpr Index values_per_fetch = 256;
-
 inline constexpr float unchanged[] = {1, 1, 1, 1};
 
 // data[row][pitch]
@@ -49,8 +46,15 @@ struct StreamOperands {
 
 FOVEA_INLINE constexpr Index streamed_scratch_floats(Index dim) { return 8 * padded(dim); }
 
-// The most keys in a piece of a tensor whose features are neighbours.
-inline constexpr Index piece_keys = 64;
+// A piece has up to this many keys, or if the tensor is feature-major this many features.
+inline constexpr Index piece_keys = 64, piece_features = max_lanes;
+
+// For a loop of `steps` that each read `Values` values of the cache, which is Decode's unit of work.
+template <class F, Index Values>
+FOVEA_INLINE auto look_ahead(Prefetcher& ahead, Index steps) {
+  constexpr Index bytes = ceil_div(bytes_in<F>(Values * quant_block), quant_block);
+  return ahead.look_ahead<ceil_div(bytes, 2 * cache_line)>(Values, steps);
+}
 
 // The base of the products on integer codes. Fewer keys than a piece would not repay the rounding.
 struct StreamedCodes : ProductKind<4> {

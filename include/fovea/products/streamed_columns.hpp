@@ -22,12 +22,11 @@ struct StreamedColumnsQk : StreamedColumns {
     // Few enough lines that a power-of-two pitch does not overflow one set of the L1 cache.
     constexpr Index depth = 8;
     const StreamOperands x = operands;  // a copy that the stores cannot alias
-    const Index lines = ahead.lines_for(depth * key_block);
     for (int r = 0; r < Rows && x.rescale == nullptr; ++r)
       fill_row<Isa>(x.scores + r * score_pitch, x.count, 0);
     for (Index first = 0; first < x.dim; first += depth) {
       for (Index key = 0; key < x.count; key += key_block) {
-        ahead.fetch_in_step(lines);
+        look_ahead<F, depth * key_block>(ahead, 1).fetch();
         const auto scores = [&](int i) FOVEA_INLINE_LAMBDA {
           return x.scores + i / width * score_pitch + key + i % width * Isa::lanes;
         };
@@ -58,11 +57,9 @@ struct StreamedColumnsPv : StreamedColumns {
   template <int Rows>
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
     using Kernels = StreamKernels<Isa, F, Rows>;
+    constexpr Index run = 16 * key_block;  // keys in a look ahead
     const StreamOperands x = operands;
-    for (int r = 0; r < Rows; ++r)
-      fill_row<Isa>(x.scratch + r * x.pitch + padded(x.dim) - max_lanes, max_lanes, 0);
-    constexpr Index run = values_per_fetch / Kernels::abreast;
-    const Index lines = ahead.lines_for(values_per_fetch);
+    float dots[4 * piece_features] = {};
     for (Index first = 0; first < x.dim; first += Kernels::abreast) {
       // Past the last feature, repeat it: those sums land in the padding.
       Index offsets[4];
@@ -71,18 +68,19 @@ struct StreamedColumnsPv : StreamedColumns {
         offsets[i] = x.offset + min(first + i, x.dim - 1) * x.feature_pitch;
       auto sums = Vectors<Isa, Rows * Kernels::abreast>::filled(0);
       for (Index key = 0; key < x.count;) {
-        ahead.fetch_in_step(lines);
         const Index end = min(key + run, x.count);
+        auto next = look_ahead<F, Kernels::abreast * key_block>(ahead, (end - key) / key_block);
         do {
+          next.fetch();
           Kernels::template add_dots<key_block>(
               sums, [&](int i) FOVEA_INLINE_LAMBDA { return x.keys[key] + offsets[i]; },
               x.scores + key, score_pitch);
         } while ((key += key_block) < end);
       }
-      Kernels::store_dots(sums, x.scratch + first, x.pitch);
+      Kernels::store_dots(sums, dots + first, piece_features);
     }
     for (int r = 0; r < Rows; ++r)
-      blend_row<Isa>(x.features + r * x.pitch, x.rescale[r], x.scratch + r * x.pitch, 1, x.dim);
+      blend_row<Isa>(x.features + r * x.pitch, x.rescale[r], dots + r * piece_features, 1, x.dim);
   }
 };
 

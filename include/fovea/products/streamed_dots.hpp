@@ -68,13 +68,13 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
     constexpr int width = Isa::Tuning::decode_sums / 8;
     constexpr int keys = width * lanes;
     const StreamOperands x = operands;  // a copy that the stores cannot alias
-    const Index lines = ahead.lines_for(keys * quant_block);
     for (Index key = 0; key < x.count; key += keys) {
+      auto next = look_ahead<F, keys * quant_block>(ahead, x.dim / quant_block);
       auto scores = Vectors<Isa, Rows * width>::filled(0);
       Index offset = x.offset;
       for (const float* q = x.features; q != x.features + x.dim;
            q += quant_block, offset += Base::block_bytes) {
-        ahead.fetch(lines);
+        next.fetch();
         auto sums = Vectors<Isa, Rows * width>::of([&](int i) FOVEA_INLINE_LAMBDA {
           return Isa::splat(q[i / width * query_pitch + start_at]);
         });
@@ -149,6 +149,8 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
 
   template <class>
   static constexpr bool takes = F::has_codes&& Isa::has_i8_dots;
+  // A zero point would multiply the rounding of the weights.
+  static bool serves(const Use& use) { return Base::serves(use) && !use.zero_points; }
 
   template <int Rows>
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
@@ -243,7 +245,8 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
   FOVEA_INLINE static void add_part(const StreamOperands& x, Index index, int part,
                                     const Block& block, Prefetcher& ahead) {
     constexpr bool crossed = Isa::interleaves_halves && F::code_offset(1) == F::code_offset(0) + 16;
-    const Index lines = ahead.lines_for(32 * 2 * lanes);
+    auto next = look_ahead<F, 32 * 2 * lanes>(
+        ahead, ceil_div(x.count, 4 * max(lanes, 8)) * max(lanes / 8, 1));
     const Index offset = x.offset + index * Base::block_bytes;
     auto sums = Vectors<Isa, 2 * Rows>::of([&](int i) FOVEA_INLINE_LAMBDA {
       return Isa::splat(F::zero_code != 0 ? block.starts[i / 2] : 0);
@@ -268,7 +271,7 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
       }
     };
     for (Index first = 0; first < keys / 4 && first_key(first) < x.count; first += 8) {
-      ahead.fetch(lines);
+      next.fetch();
       Base::template add_byte_dots<8>(sums, [&](const auto& dot, auto& to) FOVEA_INLINE_LAMBDA {
         FOVEA_UNROLL
         for (int word = 0; word < 8; ++word)

@@ -12,6 +12,24 @@ class StreamedProducts {
  public:
   static constexpr Index most_rows = Isa::Tuning::decode_task_rows;
 
+  static bool is_transposed(const Problem& p) {
+    return is_feature_major(p.k.values) || is_feature_major(p.v.values);
+  }
+
+  // Short, so that K and V stream side by side and stay in L1. A transposed tensor is read a line
+  // of the pass at a time, and short lines stream badly.
+  static Index pass_keys(const Problem& p, Index rows) {
+    const Tensor& k = p.k.values;
+    if (is_transposed(p)) return max_tile_keys;
+    if (info_of(k.dtype).has_codes || info_of(p.v.values.dtype).has_codes || rows > 8)
+      return piece_keys;
+    const Index fit = is_token_major(k)
+                          ? key_block
+                          : Isa::Tuning::decode_pass_bytes / bytes_of(k.dtype, k.extent.feature);
+    const Index keys = fit * ceil_div(rows, 4);
+    return keys >= piece_keys ? piece_keys : keys >= 2 * key_block ? 2 * key_block : key_block;
+  }
+
   struct Buffers {
     Buffers(Arena& arena, const Shape& shape, Index rows)
         : queries(arena.take<float>(rows * query_pitch)),
@@ -39,27 +57,34 @@ class StreamedProducts {
         at_(arena, p.shape, task.row_count()),
         k_(p.k.values, task, nullptr, at_.k),
         v_(p.v.values, task, read_v, at_.v),
-        latent_(starts_with(p.k, p.v)) {
+        pass_blocks_(pass_keys(p, task.rows.size()) / key_block) {
     load_queries();
   }
 
-  FOVEA_INLINE void load(const VisibleTiles& tiles, bool finite_values) {
-    if (tiles.current().origin == upcoming_origin_) {
-      const LiveKeys spare = at_.live;
-      at_.live = at_.upcoming;
-      at_.upcoming = spare;
-    } else {
-      at_.live.locate(tiles.current(), task_.sequence);
-    }
+  FOVEA_NOINLINE void load(const VisibleTiles& tiles, bool finite_values) {
+    tile_ = tiles.current();
     finite_values_ = finite_values;
+    at_.live.locate(tile_, task_.sequence);
     k_.point_at(at_.live, false);
     v_.point_at(at_.live, finite_values);
-    count_pairs(p_, task_.row_count(), at_.live.count());
-    look_ahead(tiles.upcoming());
+    count_pairs(p_, task_.row_count(), keys_in(tile_.live));
+    queue(tiles.upcoming());
+    passed_ = 0;
   }
 
+  // Moves to the tile's next pass that some row may see. Returns whether there is one.
+  FOVEA_INLINE bool advance() {
+    const Blocks rest = tile_.live & ~passed_;
+    if (rest == 0) return false;
+    pass_ = pass_at(tile_.live, rest);
+    mask_ = {tile_.origin, tile_.keys, rest & (passed_ = through(rest)), tile_.full};
+    return true;
+  }
+
+  const TileMask& mask() const { return mask_; }
+
   FOVEA_INLINE RowScores qk() {
-    const RowScores scores{at_.scores, task_.row_count(), at_.live.count(), score_pitch};
+    const RowScores scores{at_.scores, task_.row_count(), pass_.keys.size(), score_pitch};
     multiply<false>(at_.queries, nullptr);
     if (p_.k.scales.given) scale_scores(scores);
     return scores;
@@ -68,8 +93,10 @@ class StreamedProducts {
   FOVEA_INLINE void pv(const RowScores& weights, const float* rescale, float* accumulators) {
     float offsets[most_rows];
     if (p_.v.scales.given) scale_weights(weights, offsets);
-    // A product may read a whole piece's weights.
-    for (Index row = 0; row < weights.rows && weights.keys != task_.splits.tile_keys; ++row)
+    // A product on codes reads a whole piece's weights.
+    const bool is_short =
+        weights.keys != pass_blocks_ * key_block && pass_blocks_ * key_block >= piece_keys;
+    for (Index row = 0; is_short && row < weights.rows; ++row)
       fill_row<Isa>(weights.row(row) + weights.keys, piece_keys - key_block, 0);
     multiply<true>(accumulators, rescale);
     const Index dim = p_.shape.value_dim;
@@ -78,7 +105,16 @@ class StreamedProducts {
   }
 
  private:
-  static constexpr Index no_origin = INT64_MIN;
+  // Every block up to the end of the pass that has the first of `rest`.
+  FOVEA_INLINE Blocks through(Blocks rest) const {
+    return block_bits(0, (__builtin_ctzll(rest) & -pass_blocks_) + pass_blocks_);
+  }
+
+  FOVEA_INLINE Pass pass_at(Blocks live, Blocks rest) const {
+    const Blocks own = rest & through(rest);
+    const Index before = keys_in(live & ~rest);
+    return {{before, before + keys_in(own)}, own >> (__builtin_ctzll(rest) & -pass_blocks_)};
+  }
 
   FOVEA_NOINLINE void load_queries() const {
     const Index dim = p_.shape.key_dim;
@@ -100,65 +136,73 @@ class StreamedProducts {
     const StreamedTile<Isa>& tile = Values ? v_ : k_;
     const Index rows = task_.rows.size();
     const Index pitch = Values ? padded(p_.shape.value_dim) : query_pitch;
-    const auto multiply_head = [&](const Piece& piece, Index head,
-                                   StreamOperands& x) FOVEA_INLINE_LAMBDA {
-      x.pitch = pitch;
-      x.scratch = at_.scratch;
-      const bool first = Values ? piece.has_first_key : piece.features.begin == 0;
-      if (piece.keys.empty() && !first) return;
-      for (Index row = head * rows, end = row + rows; row < end; row += 4) {
-        x.scores = at_.scores + row * score_pitch + piece.keys.begin;
-        x.features = features + row * pitch + piece.features.begin;
-        x.rescale = !first ? unchanged : Values ? rescale + row : nullptr;
-        (Values ? pv_ : qk_).multiply[min(end - row, 4) - 1](x, at_.ahead);
+    StreamOperands x{{}, {}, {}, {}, {}, {}, {}, pitch, {}, at_.scratch};
+    tile.for_each_piece(at_.live, pass_, [&](const Piece& piece) FOVEA_INLINE_LAMBDA {
+      const bool first = Values ? piece.is_first : piece.features.begin == 0;
+      for (Index head = piece.heads.begin; head < piece.heads.end; ++head) {
+        tile.point(x, at_.live, piece, head);
+        for (Index row = (head - task_.groups.begin) * rows, end = row + rows; row < end;
+             row += 4) {
+          x.scores = at_.scores + row * score_pitch + (piece.keys.begin - pass_.keys.begin);
+          x.features = features + row * pitch + piece.features.begin;
+          x.rescale = !first ? unchanged : Values ? rescale + row : nullptr;
+          (Values ? pv_ : qk_).multiply[min(end - row, 4) - 1](x, at_.ahead);
+        }
       }
-    };
-    const Index first = Values ? k_pieces_ : 0;
-    for (Index index = first; index < (Values ? pieces_ : k_pieces_); ++index) {
-      if (index % 2 == 0) queue_two(min(index + 2, pieces_));
-      tile.for_each_head(at_.live, tile.piece(at_.live, index - first), multiply_head);
-    }
+    });
   }
 
-  // The next tile, or after the last one the first tile of the heads that probably follow.
-  FOVEA_INLINE void look_ahead(TileMask next) {
-    k_pieces_ = k_.pieces(at_.live);
-    pieces_ = k_pieces_ + v_.pieces(at_.live);
-    upcoming_origin_ = next.live != 0 ? next.origin : no_origin;
-    upcoming_shift_ = next.live != 0 ? 0 : task_.groups.size();
-    // The prefetcher reads a little, so it too keeps out of hidden blocks.
-    if (next.live == 0 && task_.groups.end + upcoming_shift_ <= p_.shape.kv_heads &&
-        !p_.dense.values.given && !task_.sequence.slots.has_positions()) {
+  // Queues this tile from a little way in, and then the start of the next, or else of the heads
+  // that probably follow.
+  FOVEA_NOINLINE void queue(TileMask next) {
+    const Index shift = next.live != 0 ? 0 : task_.groups.size();
+    if (shift != 0 && task_.groups.end + shift <= p_.shape.kv_heads) {
       const Range keys{task_.splits.first, task_.splits.first + task_.splits.tile_keys};
       next = tile_mask_in_order(visible_range(p_, task_.sequence, task_.tokens(task_.rows)),
                                 keys.begin, keys);
     }
+    if (next.live != 0) next.live &= through(next.live);
     at_.upcoming.locate(next, task_.sequence);
-  }
-
-  // Two pieces are prefetched during the two before them. `first` counts on from K to V, and from
-  // this tile to the next.
-  FOVEA_INLINE void queue_two(Index first) {
     at_.ahead.clear();
-    Index values = 1;
-    for (Index i = 0; i < 2; ++i) {
-      const bool later = first + i >= pieces_;
-      const LiveKeys& live = later ? at_.upcoming : at_.live;
-      const Index index = first + i - (later ? pieces_ : 0);
-      const Index of_k = later ? k_.pieces(live) : k_pieces_;
-      const StreamedTile<Isa>& tile = index < of_k ? k_ : v_;
-      Piece piece = tile.piece(live, index < of_k ? index : index - of_k);
-      values += piece.heads.size() * piece.keys.size() * piece.features.size();
-      if (later)
-        piece.heads = {piece.heads.begin + upcoming_shift_, piece.heads.end + upcoming_shift_};
-      if (index < of_k || !latent_) tile.queue(at_.ahead.streams[i], live, piece);
+    const bool latent = starts_with(p_.k, p_.v);  // V is the first features of K
+    const Index k = bytes_of(p_.k.values.dtype, p_.shape.key_dim);
+    const Index v = latent ? 0 : bytes_of(p_.v.values.dtype, p_.shape.value_dim);
+    const Index work = (p_.shape.key_dim + p_.shape.value_dim) * ceil_div(task_.rows.size(), 4);
+    const Range later{task_.groups.begin + shift, task_.groups.end + shift};
+    if (k_.is_one_sweep() && v_.is_one_sweep()) {
+      // Each is read in half the time that it is fetched in, so it needs half a pass's lead and a
+      // margin, or a whole pass if that has several heads. Unequal leads keep the two from crossing
+      // pages at once.
+      for (Index i = 0; i < (latent ? 1 : 2); ++i) {
+        const Index eighths = task_.groups.size() > 1 ? 8 : 6 - i;
+        const Index lead = pass_blocks_ * key_block * eighths / 8;
+        const StreamedTile<Isa>& tile = i == 0 ? k_ : v_;
+        tile.queue(at_.ahead.streams[i], at_.live, {task_.groups, {lead, max_tile_keys}, {}, true});
+        tile.queue(at_.ahead.streams[i], at_.upcoming, {later, {0, lead}, {}, true});
+      }
+      return at_.ahead.pace(max(k, v), work);
     }
-    at_.ahead.pace(values * ceil_div(task_.rows.size(), 4));
+    // Otherwise the streams take the pieces in turn, two ahead of the products.
+    Index index = 0;
+    const auto add = [&](const LiveKeys& live, const Pass& pass, Index by, Index end) {
+      for (const StreamedTile<Isa>* tile : {&k_, &v_}) {
+        if (tile == &v_ && latent) return;
+        tile->for_each_piece(live, pass, [&](Piece piece) {
+          piece.heads = {piece.heads.begin + by, piece.heads.end + by};
+          if (++index > 2 && index <= end) tile->queue(at_.ahead.streams[index % 2], live, piece);
+        });
+      }
+    };
+    for (Blocks rest = tile_.live; rest != 0; rest &= ~through(rest))
+      add(at_.live, pass_at(tile_.live, rest), 0, INT64_MAX);
+    if (at_.upcoming.used() != 0)
+      add(at_.upcoming, pass_at(next.live, next.live), shift, index + 2);
+    at_.ahead.pace((k + v + 1) / 2, work);
   }
 
   FOVEA_NOINLINE void scale_scores(const RowScores& scores) const {
     for (Index head = task_.groups.begin, row = 0; head < task_.groups.end; ++head) {
-      const TokenScales<Isa> scales(p_.k, at_.live, head, false);
+      const TokenScales<Isa> scales(p_.k, at_.live, pass_.keys, head, false);
       for (Index i = 0; i < task_.rows.size(); ++i, ++row)
         scales.scale_scores(scores.row(row), scores.keys, at_.query_sums[row]);
     }
@@ -166,7 +210,7 @@ class StreamedProducts {
 
   FOVEA_NOINLINE void scale_weights(const RowScores& weights, float* offsets) const {
     for (Index head = task_.groups.begin, row = 0; head < task_.groups.end; ++head) {
-      const TokenScales<Isa> scales(p_.v, at_.live, head, finite_values_);
+      const TokenScales<Isa> scales(p_.v, at_.live, pass_.keys, head, finite_values_);
       for (Index i = 0; i < task_.rows.size(); ++i, ++row)
         offsets[row] = scales.scale_weights(weights.row(row), weights.keys);
     }
@@ -177,10 +221,11 @@ class StreamedProducts {
   Product<StreamOperands> qk_, pv_;
   Buffers at_;
   StreamedTile<Isa> k_, v_;
-  bool latent_;  // V is the first features of K, as in multi-head latent attention
+  Index pass_blocks_;
+  TileMask tile_{}, mask_{};
+  Pass pass_{};
+  Blocks passed_ = 0;
   bool finite_values_ = false;
-  Index k_pieces_ = 0, pieces_ = 0;
-  Index upcoming_origin_ = no_origin, upcoming_shift_ = 0;
 };
 
 }  // namespace FOVEA_ABI

@@ -14,26 +14,27 @@ struct StreamedRowsQk : ProductKind<4> {
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
     using Kernels = StreamKernels<Isa, F, Rows>;
     constexpr int keys = Kernels::abreast;
-    constexpr int step = max(F::block, max_lanes);
-    constexpr Index run = values_per_fetch / keys;
+    constexpr int step = 32, run = 8;  // features in a step; keys in a look ahead
     const StreamOperands x = operands;  // a copy that the stores cannot alias
-    const Index lines =
-        ahead.lines_for(keys * (x.dim <= run ? x.dim : x.dim / ceil_div(x.dim, run)));
-    for (Index key = 0; key < x.count; key += keys) {
-      auto sums = Vectors<Isa, Rows * keys>::filled(0);
-      Index offset = x.offset;
-      Index feature = 0;
+    for (Index key = 0; key < x.count;) {
+      auto next = look_ahead<F, keys * step>(ahead, run / keys * ceil_div(x.dim, step));
       do {
-        ahead.fetch_in_step(lines);
-        const Index end = min(feature + run, x.dim);
-        do {
-          Kernels::template add_dots<step>(
-              sums, [&](int i) FOVEA_INLINE_LAMBDA { return x.keys[key + i] + offset; },
-              x.features + feature, query_pitch);
-          offset += bytes_in<F>(step);
-        } while ((feature += step) < end);
-      } while (feature < x.dim);
-      Kernels::store_dots(sums, x.scores + key, score_pitch);
+        auto sums = Vectors<Isa, Rows * keys>::filled(0);
+        Index offset = x.offset;
+        const auto line = [&](int i) FOVEA_INLINE_LAMBDA { return x.keys[key + i] + offset; };
+        const float* query = x.features;
+        if (F::block == 1 && padded(x.dim) % step != 0) {
+          next.fetch();
+          Kernels::template add_dots<max_lanes>(sums, line, query, query_pitch);
+          query += max_lanes;
+          offset += bytes_in<F>(max_lanes);
+        }
+        for (; query < x.features + x.dim; query += step, offset += bytes_in<F>(step)) {
+          next.fetch();
+          Kernels::template add_dots<step>(sums, line, query, query_pitch);
+        }
+        Kernels::store_dots(sums, x.scores + key, score_pitch);
+      } while ((key += keys) % run != 0);
     }
   }
 };
@@ -67,9 +68,8 @@ struct StreamedRowsPv : ProductKind<4> {
                                         Prefetcher& ahead) {
     using Kernels = StreamKernels<Isa, F, Rows>;
     constexpr Index width = Width * Isa::lanes;
-    constexpr Index run = min(values_per_fetch / width, key_block);
+    constexpr int step = width <= 16 ? 4 : 2;  // keys
     const StreamOperands x = operands;
-    const Index lines = ahead.lines_for(run * width);
     for (; first + width <= padded(x.dim); first += width) {
       const Index offset = x.offset + bytes_in<F>(first);
       const Index within = width < F::block ? (first & (F::block - 1)) / Isa::lanes : 0;
@@ -77,23 +77,18 @@ struct StreamedRowsPv : ProductKind<4> {
         static_assert(width <= F::block);
         if (within == 0) scale_weights<Rows>(x, offset);
       }
+      auto next = look_ahead<F, step * width>(ahead, x.count / step);
       auto sums = Vectors<Isa, Rows * Width>::filled(0);
-      for (Index key = 0; key < x.count;) {
-        ahead.fetch_in_step(lines);
-        const Index end = key + run;
-        do {
-          FOVEA_UNROLL
-          for (int j = 0; j < 4; ++j) {
-            const char* const at = x.keys[key + j] + offset;
-            const float* const weights = (F::block > 1 ? x.scratch : x.scores) + key + j;
-            Kernels::template add<Width>(
-                sums,
-                [&](int i) FOVEA_INLINE_LAMBDA { return decode<Isa, F, false>(at, within + i); },
-                [&](int r) FOVEA_INLINE_LAMBDA {
-                  return Isa::factor(weights[r * (F::block > 1 ? piece_keys : score_pitch)]);
-                });
-          }
-        } while ((key += 4) != end);
+      const float* const weights = F::block > 1 ? x.scratch : x.scores;
+      for (Index key = 0; key < x.count; key += step) {
+        next.fetch();
+        FOVEA_UNROLL
+        for (int j = 0; j < step; ++j) {
+          Kernels::template add<Width>(
+              sums,
+              [&](int i) FOVEA_INLINE_LAMBDA { return decode<Isa, F, false>(x.keys[key + j] + offset, within + i); },
+              [&](int r) FOVEA_INLINE_LAMBDA { return Isa::factor(weights[r * (F::block > 1 ? piece_keys : score_pitch) + key + j]); });
+        }
       }
       FOVEA_UNROLL
       for (int i = 0; i < Rows * Width; ++i) {

@@ -1,9 +1,7 @@
-// Cuts Decode's tile of K or of V into pieces, and says where they lie.
+// Where the live keys of Decode's tile lie in K or in V, and the order in which they are read.
 //
-// Pieces follow the order of the addresses, and are small enough to stay in the CPU's caches from
-// their prefetch to their last use. They are read in place. What a product cannot take whole (a
-// strided or odd-length row, or a feature-major block that is short or crosses a page) is first
-// copied to scratch, unconverted.
+// They are read in place. What a product cannot take whole (a strided or odd-length row, or a
+// feature-major block that is short or crosses a page) is first copied to scratch, unconverted.
 #pragma once
 
 #include "fovea/problem/task.hpp"
@@ -19,7 +17,6 @@ class LiveKeys {
   explicit LiveKeys(Arena& arena) : runs_(arena.take<Run>(max_tile_keys)), end_(runs_) {}
 
   FOVEA_INLINE void locate(const TileMask& mask, const Sequence& s) {
-    blocks_ = mask.live;
     end_ = runs_;
     used_ = 0;
     mask.for_each_stretch(mask.live, {0, s.key_count}, [&](const Range& keys) FOVEA_INLINE_LAMBDA {
@@ -30,10 +27,8 @@ class LiveKeys {
     });
   }
 
-  Blocks blocks() const { return blocks_; }
+  // Only the sequence's last block can be short, and the mask hides its spare keys.
   Index used() const { return used_; }
-  // Whole blocks: only the sequence's last one can be short, and the mask hides its spare keys.
-  Index count() const { return padded(used_); }
 
   template <class Visit>
   FOVEA_INLINE void for_each_run(const Range& keys, const Visit& visit) const {
@@ -46,13 +41,18 @@ class LiveKeys {
 
  private:
   Run *runs_, *end_;
-  Blocks blocks_ = 0;
   Index used_ = 0;
+};
+
+// The keys that one pass takes. Bit 0 of `blocks` is its first block, which may be hidden.
+struct Pass {
+  Range keys;
+  Blocks blocks;
 };
 
 struct Piece {
   Range heads, keys, features;
-  bool has_first_key;  // of the tile, even if that is hidden
+  bool is_first;  // to add to the accumulators
 };
 
 template <class Isa>
@@ -75,32 +75,44 @@ class StreamedTile {
         lines_(t),
         heads_(task.groups),
         together_(is_token_major(t)),
-        piece_blocks_(piece_blocks(t, task.rows.size())),
-        tile_keys_(task.splits.tile_keys),
+        piece_blocks_(together_ && !info_of(t.dtype).has_codes && task.rows.size() <= 4 ? 1 : 4),
         read_(read),
         at_(buffers) {}
 
-  FOVEA_INLINE Index pieces(const LiveKeys& live) const {
-    return (together_ ? 1 : heads_.size()) * cuts(live);
+  // Visits a pass in the order of its addresses, in pieces that stay in the CPU's caches. Their
+  // bounds go by position, so that skipping a block changes no sum.
+  template <class Visit>
+  FOVEA_INLINE void for_each_piece(const LiveKeys& live, const Pass& pass,
+                                   const Visit& visit) const {
+    const Index dim = t_.extent.feature;
+    for (Index head = heads_.begin; head < heads_.end;) {
+      const Range heads{head, together_ ? heads_.end : head + 1};
+      // A short block of a feature-major tensor goes by itself, so that only it is copied.
+      const Index whole = min(pass.keys.end, live.used() & -key_block);
+      Piece piece{heads,
+                  {0, pass.keys.begin},
+                  {0, lines_.by_feature() ? min(piece_features, dim) : dim},
+                  true};
+      for (Blocks rest = pass.blocks;;) {
+        piece.keys.begin = piece.keys.end;
+        piece.keys.end = !lines_.by_feature()
+                             ? piece.keys.end + keys_in(rest & block_bits(0, piece_blocks_))
+                         : piece.is_first ? whole
+                                          : pass.keys.end;
+        if (piece.is_first || !piece.keys.empty()) visit(piece);
+        rest >>= piece_blocks_;
+        piece.is_first = piece.keys.end == pass.keys.end;
+        if (!piece.is_first) continue;
+        if (piece.features.end == dim) break;
+        piece.features = {piece.features.end, min(piece.features.end + piece_features, dim)};
+        piece.keys.end = pass.keys.begin;
+      }
+      head = heads.end;
+    }
   }
 
-  // Its bounds go by position, so that skipping a block changes no sum.
-  FOVEA_INLINE Piece piece(const LiveKeys& live, Index index) const {
-    const bool one_team = together_ || heads_.size() == 1;
-    const Index head = one_team ? 0 : index / cuts(live);
-    const Index cut = one_team ? index : index % cuts(live);
-    const Range heads = one_team ? heads_ : Range{heads_.begin + head, heads_.begin + head + 1};
-    const Range all{0, t_.extent.feature};
-    if (lines_.by_feature())
-      return {heads,
-              {0, live.count()},
-              intersect(all, {cut * piece_features, (cut + 1) * piece_features}),
-              true};
-    const auto edge = [&](Index i) {
-      return keys_in(live.blocks() & block_bits(0, i * piece_blocks_));
-    };
-    return {heads, {edge(cut), edge(cut + 1)}, all, cut == 0};
-  }
+  // Whether a pass of any length is read in one sweep of its addresses.
+  bool is_one_sweep() const { return !lines_.by_feature() && (together_ || heads_.size() == 1); }
 
   FOVEA_INLINE void queue(PrefetchStream& ahead, const LiveKeys& live, const Piece& piece) const {
     live.for_each_run(piece.keys, [&](const Run& run) FOVEA_INLINE_LAMBDA {
@@ -125,57 +137,27 @@ class StreamedTile {
       ragged |= run.key % key_block;
     });
     // A product may read a whole piece's keys.
-    if (live.used() != tile_keys_) {
-      const char* const last = keys[live.used() - 1];
-      for (Index i = 0; i < piece_keys; ++i) keys[live.used() + i] = last;
-    }
+    const char* const last = keys[live.used() - 1];
+    for (Index i = 0; i < piece_keys; ++i) keys[live.used() + i] = last;
     finite_only_ = finite_only;
     in_place_ = !finite_only && (lines_.by_feature() ? ragged == 0
                                                      : t_.stride.feature == 1 &&
                                                            t_.extent.feature % max_lanes == 0);
   }
 
-  // Calls visit(piece, head, operands) for each head, with the cache's part of the operands.
-  template <class Visit>
-  FOVEA_INLINE void for_each_head(const LiveKeys& live, Piece piece, const Visit& visit) const {
-    const Index end = piece.keys.end;
-    // A short block of a feature-major tensor goes by itself, so that only it is copied.
-    if (lines_.by_feature()) piece.keys.end = round_down(live.used(), key_block);
-    for (bool in_place = in_place_;; in_place = false) {
-      for (Index head = piece.heads.begin; head < piece.heads.end; ++head) {
-        StreamOperands x{
-            at_.keys + piece.keys.begin,
-            head * lines_.stride().head + piece.features.begin * lines_.stride().feature,
-            lines_.stride().feature,
-            piece.keys.size(),
-            piece.features.size(),
-            {},
-            {},
-            {},
-            {},
-            {}};
-        if (!in_place && x.count > 0) stage(live, piece.keys, x);
-        visit(piece, head - heads_.begin, x);
-      }
-      if (piece.keys.end == end) return;
-      piece = {piece.heads, {piece.keys.end, end}, piece.features, false};
-    }
+  // Sets the cache's part of the operands.
+  FOVEA_INLINE void point(StreamOperands& x, const LiveKeys& live, const Piece& piece,
+                          Index head) const {
+    x.keys = at_.keys + piece.keys.begin;
+    x.feature_pitch = lines_.stride().feature;
+    x.offset = head * lines_.stride().head + piece.features.begin * x.feature_pitch;
+    x.count = piece.keys.size();
+    x.dim = piece.features.size();
+    const bool in_place = in_place_ && (!lines_.by_feature() || piece.keys.end <= live.used());
+    if (!in_place && x.count > 0) stage(live, piece.keys, x);
   }
 
  private:
-  static constexpr Index piece_features = max_lanes;  // of a feature-major tensor
-
-  // The heads of a token-major piece make it large, so it is short unless its arithmetic binds.
-  static Index piece_blocks(const Tensor& t, Index rows) {
-    constexpr Index most = piece_keys / key_block;
-    return is_token_major(t) && !info_of(t.dtype).has_codes ? clamp(rows / 4, 1, most) : most;
-  }
-
-  FOVEA_INLINE Index cuts(const LiveKeys& live) const {
-    if (lines_.by_feature()) return ceil_div(t_.extent.feature, piece_features);
-    return ceil_div(64 - __builtin_clzll(live.blocks() | 1), piece_blocks_);
-  }
-
   // Copies some keys, padded with zeros, and points `x` at the copy.
   FOVEA_NOINLINE void stage(const LiveKeys& live, const Range& keys, StreamOperands& x) const {
     const bool by_feature = lines_.by_feature();
@@ -221,7 +203,7 @@ class StreamedTile {
   TensorLines lines_;
   Range heads_;
   bool together_;  // a piece has all the heads
-  Index piece_blocks_, tile_keys_;
+  Index piece_blocks_;
   ReadLines read_;
   Buffers at_;
   bool in_place_ = false, finite_only_ = false;

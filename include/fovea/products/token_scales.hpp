@@ -9,21 +9,22 @@
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-// Those of one head's live keys.
+// Those of one head's keys in a pass.
 template <class Isa>
 class TokenScales {
  public:
-  FOVEA_NOINLINE TokenScales(const Operand& x, const LiveKeys& live, Index head, bool finite_only) {
+  FOVEA_NOINLINE TokenScales(const Operand& x, const LiveKeys& live, const Range& keys, Index head,
+                             bool finite_only) {
     const auto gather = [&](const Tensor& t, float* to) {
-      fill_row<Isa>(to, live.count(), 0);
-      live.for_each_run({0, t.given ? live.used() : 0}, [&](const Run& run) {
+      fill_row<Isa>(to, keys.size(), 0);
+      live.for_each_run(t.given ? keys : Range{}, [&](const Run& run) {
         read_scalars<Isa>(t.dtype, address(t, run.page, head, run.slot), t.stride.token, run.count,
-                          to + run.key);
+                          to + (run.key - keys.begin));
       });
     };
     gather(x.scales, scales_);
     gather(x.zero_points, zero_points_);
-    if (finite_only) zero_non_finite<Isa>(scales_, live.count());
+    if (finite_only) zero_non_finite<Isa>(scales_, keys.size());
   }
 
   FOVEA_INLINE void scale_scores(float* x, Index count, float query_sum) const {

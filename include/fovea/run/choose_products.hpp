@@ -35,13 +35,11 @@ using DecodePv = Choices<StreamedDotsPv<Isa, F>,
                          StreamedRowsPv<Isa, F>>;
 // clang-format on
 
-inline Use use_of(const Problem& p, const Sequence& s, const Tensor& t) {
+inline Use use_of(const Problem& p, const Sequence& s, const Operand& t) {
   const auto is_bf16 = [](const Operand& x) { return x.values.dtype == DType::bf16; };
-  return {p.precision == Precision::fast,
-          is_bf16(p.q) && is_bf16(p.k) && is_bf16(p.v),
-          is_feature_major(t),
-          t.extent.feature,
-          s.q_len * p.group,
+  return {p.precision == Precision::fast,    is_bf16(p.q) && is_bf16(p.k) && is_bf16(p.v),
+          is_feature_major(t.values),        t.zero_points.given,
+          t.values.extent.feature,           s.q_len * p.group,
           visible_keys(p, s, {0, 1}).count()};
 }
 
@@ -67,10 +65,10 @@ FOVEA_INLINE void consider_each(Choices<Kinds...> /*kinds*/, const Problem& p, c
 
 // `Static` is the element type of `t`, or void for any.
 template <class Isa, class Operands, template <class, class> class Kinds, class Static>
-Product<Operands> choose_product(const Problem& p, const Sequence& s, const Tensor& t) {
+Product<Operands> choose_product(const Problem& p, const Sequence& s, const Operand& t) {
   Product<Operands> chosen{};
   const Use use = use_of(p, s, t);
-  with_format<as_cache, Static>(t.dtype, [&](auto format) {
+  with_format<as_cache, Static>(t.values.dtype, [&](auto format) {
     using F = decltype(format);
     consider_each<F>(Kinds<Isa, F>{}, p, use, chosen);
   });

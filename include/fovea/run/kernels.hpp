@@ -59,9 +59,9 @@ struct FlashKernel {
   static void run(const Problem& p, const Task& task, Worker<Isa>& worker) {
     run_with(p, task, worker,
              {reader_for<Isa, as_cache, K>(p.k.values.dtype),
-              choose_product<Isa, PanelOperands, FlashQk, K>(p, task.sequence, p.k.values)},
+              choose_product<Isa, PanelOperands, FlashQk, K>(p, task.sequence, p.k)},
              {reader_for<Isa, as_cache, V>(p.v.values.dtype),
-              choose_product<Isa, PanelOperands, FlashPv, V>(p, task.sequence, p.v.values)});
+              choose_product<Isa, PanelOperands, FlashPv, V>(p, task.sequence, p.v)});
   }
 
  private:
@@ -101,17 +101,16 @@ struct DecodeKernel {
   static Blocking blocking(const Job& job, const Sequence& s) {
     const Problem& p = job.problem;
     const Index rows = min(s.q_len * p.group, Tuning::decode_rows);
-    const Index tile = tile_keys(p);
     const Index most_heads = min(Tuning::decode_task_rows / rows, p.shape.kv_heads);
     // Pages may not change the bits, so only a token-major cache gets splits for heads in a team.
     const bool token_major = is_token_major(p.k.values) || is_token_major(p.v.values);
     const Index tasks = ceil_div(p.shape.kv_heads, token_major ? most_heads : 1) *
                         ceil_div(s.q_len * p.group, rows);
     const Index least_keys =
-        tile == Tuning::transposed_tile_keys
-            ? tile
+        Products::is_transposed(p)
+            ? max_tile_keys
             : clamp(Tuning::decode_split_pairs / rows, least_tile_keys, 2 * least_tile_keys);
-    const Splits splits = choose_splits(p, s, tile, least_keys, tasks, most_heads * rows);
+    const Splits splits = choose_splits(p, s, max_tile_keys, least_keys, tasks, most_heads * rows);
     // Heads whose tiles lie side by side are walked together, unless that would idle a worker.
     const bool small_pages = is_paged(p.addressing) && p.k.values.extent.token < piece_keys;
     Index heads = token_major || small_pages
@@ -127,21 +126,14 @@ struct DecodeKernel {
   template <class K, class V>
   static void run(const Problem& p, const Task& task, Worker<Isa>& worker) {
     run_with(p, task, worker,
-             choose_product<Isa, StreamOperands, DecodeQk, K>(p, task.sequence, p.k.values),
-             choose_product<Isa, StreamOperands, DecodePv, V>(p, task.sequence, p.v.values),
+             choose_product<Isa, StreamOperands, DecodeQk, K>(p, task.sequence, p.k),
+             choose_product<Isa, StreamOperands, DecodePv, V>(p, task.sequence, p.v),
              reader_for<Isa, as_cache, V>(p.v.values.dtype));
   }
 
  private:
   using Products = StreamedProducts<Isa>;
   using Tuning = typename Isa::Tuning;
-
-  static Index tile_keys(const Problem& p) {
-    if (is_feature_major(p.k.values) || is_feature_major(p.v.values))
-      return Tuning::transposed_tile_keys;
-    const bool long_tile = is_token_major(p.k.values) || info_of(p.k.values.dtype).has_codes;
-    return long_tile ? Tuning::decode_tile_keys : Tuning::streaming_tile_keys;
-  }
 
   FOVEA_NOINLINE static void run_with(const Problem& p, const Task& task, Worker<Isa>& worker,
                                       const Product<StreamOperands>& qk,
