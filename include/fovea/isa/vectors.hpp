@@ -3,6 +3,13 @@
 
 #include "fovea/core/arithmetic.hpp"
 
+// The CUDA back end includes the formats, and nvcc warns as it hands FOVEA_UNROLL to the host
+// compiler.
+#ifdef __NVCC__
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 1675
+#endif
+
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
@@ -102,3 +109,7 @@ FOVEA_INLINE VecOf<Isa> in_register(VecOf<Isa> x) {
 
 }  // namespace FOVEA_ABI
 }  // namespace fovea::detail
+
+#ifdef __NVCC__
+#pragma nv_diagnostic pop
+#endif

@@ -49,7 +49,8 @@ FOVEA_INLINE constexpr Index streamed_scratch_floats(Index dim) { return 8 * pad
 // A piece has up to this many keys, or if the tensor is feature-major this many features.
 inline constexpr Index piece_keys = 64, piece_features = max_lanes;
 
-// For a loop of `steps` that each read `Values` values of the cache, which is Decode's unit of work.
+// For a loop of `steps` that each read `Values` values of the cache, which is Decode's unit of
+// work.
 template <class F, Index Values>
 FOVEA_INLINE auto look_ahead(Prefetcher& ahead, Index steps) {
   constexpr Index bytes = ceil_div(bytes_in<F>(Values * quant_block), quant_block);
@@ -104,6 +105,8 @@ struct StreamKernels {
       FOVEA_UNROLL
       for (int i = 0; i < N; ++i) sums[r * N + i] = Isa::fma(x[i], factor, sums[r * N + i]);
     }
+    // Or GCC's scheduler for Arm converts all of an unrolled loop's values first, and spills.
+    if (!Isa::has_memory_operands && F::dtype != DType::f32) asm volatile("" :);
   }
 
   // One step of dot products: `Values` of each line, and of each row from `factors` on.

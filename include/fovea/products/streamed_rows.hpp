@@ -14,7 +14,7 @@ struct StreamedRowsQk : ProductKind<4> {
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
     using Kernels = StreamKernels<Isa, F, Rows>;
     constexpr int keys = Kernels::abreast;
-    constexpr int step = 32, run = 8;  // features in a step; keys in a look ahead
+    constexpr int step = 32, run = 8;   // features in a step; keys in a look ahead
     const StreamOperands x = operands;  // a copy that the stores cannot alias
     for (Index key = 0; key < x.count;) {
       auto next = look_ahead<F, keys * step>(ahead, run / keys * ceil_div(x.dim, step));
@@ -86,8 +86,13 @@ struct StreamedRowsPv : ProductKind<4> {
         for (int j = 0; j < step; ++j) {
           Kernels::template add<Width>(
               sums,
-              [&](int i) FOVEA_INLINE_LAMBDA { return decode<Isa, F, false>(x.keys[key + j] + offset, within + i); },
-              [&](int r) FOVEA_INLINE_LAMBDA { return Isa::factor(weights[r * (F::block > 1 ? piece_keys : score_pitch) + key + j]); });
+              [&](int i) FOVEA_INLINE_LAMBDA {
+                return decode<Isa, F, false>(x.keys[key + j] + offset, within + i);
+              },
+              [&](int r) FOVEA_INLINE_LAMBDA {
+                return Isa::factor(
+                    weights[r * (F::block > 1 ? piece_keys : score_pitch) + key + j]);
+              });
         }
       }
       FOVEA_UNROLL

@@ -36,7 +36,7 @@ struct StreamedShortsQk : StreamedCodes {
       auto sums = Vectors<Isa, Rows * keys>::filled(0);
       Index offset = x.offset;
       for (const float* q = x.features; q != x.features + x.dim / 2; q += quant_block / 2) {
- next.fetch();
+        next.fetch();
         FOVEA_UNROLL
         for (int i = 0; i < keys; ++i) add_block<Rows>(x.keys[key + i] + offset, q, &sums[i]);
         offset += bytes_in<F>(quant_block);
