@@ -56,7 +56,7 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
       std::int8_t codes[quant_block];
       copy_bytes(codes, x, sizeof codes);
       int total = 0;
-      for (int i = 0; i < quant_block; ++i) total += codes[i];
+      for (const std::int8_t code : codes) total += code;
       x[step_at] = step;
       x[start_at] = bit_cast<float>(-total * (F::zero_code + bias()));
     }
@@ -158,7 +158,8 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     auto* const blocks = reinterpret_cast<Block*>(x.scratch);
     const Index scaled = F::token_scales ? 1 : x.dim / quant_block;
     // Unsigned weights cannot carry a scale's sign, so the rare negative ones take a second pass.
-    for (const float sign : {1.0F, -1.0F}) {
+    for (int pass = 0; pass < 2; ++pass) {
+      const float sign = pass == 0 ? 1 : -1;
       Vec signs = Isa::splat(0);
       for (Index b = 0; b < scaled; ++b) round_weights<Rows>(x, b, sign, blocks[b], signs);
       for (Index b = 0; b * quant_block < x.dim; ++b) {

@@ -77,7 +77,8 @@ class StreamedProducts {
     const Blocks rest = tile_.live & ~passed_;
     if (rest == 0) return false;
     pass_ = pass_at(tile_.live, rest);
-    mask_ = {tile_.origin, tile_.keys, rest & (passed_ = through(rest)), tile_.full};
+    passed_ = through(rest);
+    mask_ = {tile_.origin, tile_.keys, rest & passed_, tile_.full};
     return true;
   }
 
@@ -95,7 +96,7 @@ class StreamedProducts {
     if (p_.v.scales.given) scale_weights(weights, offsets);
     // A product on codes reads a whole piece's weights.
     const bool is_short =
-        weights.keys != pass_blocks_ * key_block && pass_blocks_ * key_block >= piece_keys;
+        info_of(p_.v.values.dtype).has_codes && weights.keys != pass_blocks_ * key_block;
     for (Index row = 0; is_short && row < weights.rows; ++row)
       fill_row<Isa>(weights.row(row) + weights.keys, piece_keys - key_block, 0);
     multiply<true>(accumulators, rescale);
@@ -168,36 +169,42 @@ class StreamedProducts {
     const Index k = bytes_of(p_.k.values.dtype, p_.shape.key_dim);
     const Index v = latent ? 0 : bytes_of(p_.v.values.dtype, p_.shape.value_dim);
     const Index work = (p_.shape.key_dim + p_.shape.value_dim) * ceil_div(task_.rows.size(), 4);
-    const Range later{task_.groups.begin + shift, task_.groups.end + shift};
     if (k_.is_one_sweep() && v_.is_one_sweep()) {
-      // Each is read in half the time that it is fetched in, so it needs half a pass's lead and a
-      // margin, or a whole pass if that has several heads. Unequal leads keep the two from crossing
-      // pages at once.
-      for (Index i = 0; i < (latent ? 1 : 2); ++i) {
-        const Index eighths = task_.groups.size() > 1 ? 8 : 6 - i;
-        const Index lead = pass_blocks_ * key_block * eighths / 8;
-        const StreamedTile<Isa>& tile = i == 0 ? k_ : v_;
-        tile.queue(at_.ahead.streams[i], at_.live, {task_.groups, {lead, max_tile_keys}, {}, true});
-        tile.queue(at_.ahead.streams[i], at_.upcoming, {later, {0, lead}, {}, true});
-      }
-      return at_.ahead.pace(max(k, v), work);
+      // Unequal leads keep the two from crossing pages at once.
+      queue_sweep(k_, at_.ahead.streams[0], 6, shift);
+      if (!latent) queue_sweep(v_, at_.ahead.streams[1], 5, shift);
+      at_.ahead.pace(max(k, v), work);
+    } else {
+      queue_pieces(next.live, shift, latent);
+      at_.ahead.pace((k + v + 1) / 2, work);
     }
-    // Otherwise the streams take the pieces in turn, two ahead of the products.
+  }
+
+  // A tensor is read in half the time that it is fetched in, so its stream leads by more than half
+  // a pass: `eighths` of one. Several heads are read across the whole pass at once.
+  void queue_sweep(const StreamedTile<Isa>& tile, PrefetchStream& stream, Index eighths,
+                   Index shift) const {
+    const Range heads = task_.groups;
+    const Index lead = pass_blocks_ * key_block * (heads.size() > 1 ? 8 : eighths) / 8;
+    tile.queue(stream, at_.live, {heads, {lead, max_tile_keys}, {}, true}, 0);
+    tile.queue(stream, at_.upcoming, {heads, {0, lead}, {}, true}, shift);
+  }
+
+  // The streams take the pieces in turn, two ahead of the products.
+  void queue_pieces(Blocks upcoming, Index shift, bool latent) {
     Index index = 0;
     const auto add = [&](const LiveKeys& live, const Pass& pass, Index by, Index end) {
-      for (const StreamedTile<Isa>* tile : {&k_, &v_}) {
-        if (tile == &v_ && latent) return;
-        tile->for_each_piece(live, pass, [&](Piece piece) {
-          piece.heads = {piece.heads.begin + by, piece.heads.end + by};
-          if (++index > 2 && index <= end) tile->queue(at_.ahead.streams[index % 2], live, piece);
+      for (int i = 0; i < (latent ? 1 : 2); ++i) {
+        const StreamedTile<Isa>& tile = i == 0 ? k_ : v_;
+        tile.for_each_piece(live, pass, [&](const Piece& piece) {
+          if (++index > 2 && index <= end)
+            tile.queue(at_.ahead.streams[index % 2], live, piece, by);
         });
       }
     };
     for (Blocks rest = tile_.live; rest != 0; rest &= ~through(rest))
       add(at_.live, pass_at(tile_.live, rest), 0, INT64_MAX);
-    if (at_.upcoming.used() != 0)
-      add(at_.upcoming, pass_at(next.live, next.live), shift, index + 2);
-    at_.ahead.pace((k + v + 1) / 2, work);
+    if (upcoming != 0) add(at_.upcoming, pass_at(upcoming, upcoming), shift, index + 2);
   }
 
   FOVEA_NOINLINE void scale_scores(const RowScores& scores) const {

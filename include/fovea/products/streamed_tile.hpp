@@ -85,38 +85,34 @@ class StreamedTile {
   FOVEA_INLINE void for_each_piece(const LiveKeys& live, const Pass& pass,
                                    const Visit& visit) const {
     const Index dim = t_.extent.feature;
-    for (Index head = heads_.begin; head < heads_.end;) {
-      const Range heads{head, together_ ? heads_.end : head + 1};
-      // A short block of a feature-major tensor goes by itself, so that only it is copied.
-      const Index whole = min(pass.keys.end, live.used() & -key_block);
-      Piece piece{heads,
-                  {0, pass.keys.begin},
-                  {0, lines_.by_feature() ? min(piece_features, dim) : dim},
-                  true};
-      for (Blocks rest = pass.blocks;;) {
-        piece.keys.begin = piece.keys.end;
-        piece.keys.end = !lines_.by_feature()
-                             ? piece.keys.end + keys_in(rest & block_bits(0, piece_blocks_))
-                         : piece.is_first ? whole
-                                          : pass.keys.end;
-        if (piece.is_first || !piece.keys.empty()) visit(piece);
-        rest >>= piece_blocks_;
-        piece.is_first = piece.keys.end == pass.keys.end;
-        if (!piece.is_first) continue;
-        if (piece.features.end == dim) break;
-        piece.features = {piece.features.end, min(piece.features.end + piece_features, dim)};
-        piece.keys.end = pass.keys.begin;
+    const Index team = together_ ? heads_.size() : 1;
+    // A short block of a feature-major tensor goes by itself, so that only it is copied.
+    const Index whole = min(pass.keys.end, live.used() & -key_block);
+    for (Index head = heads_.begin; head < heads_.end; head += team) {
+      const Range heads{head, head + team};
+      for (Index first = 0; lines_.by_feature() && first < dim; first += piece_features) {
+        const Range features{first, min(first + piece_features, dim)};
+        visit(Piece{heads, {pass.keys.begin, whole}, features, true});
+        if (whole < pass.keys.end) visit(Piece{heads, {whole, pass.keys.end}, features, false});
       }
-      head = heads.end;
+      Range keys{0, pass.keys.begin};
+      for (Blocks rest = pass.blocks; !lines_.by_feature() && rest != 0; rest >>= piece_blocks_) {
+        keys = {keys.end, keys.end + keys_in(rest & block_bits(0, piece_blocks_))};
+        const bool is_first = rest == pass.blocks;
+        if (is_first || !keys.empty()) visit(Piece{heads, keys, {0, dim}, is_first});
+      }
     }
   }
 
   // Whether a pass of any length is read in one sweep of its addresses.
   bool is_one_sweep() const { return !lines_.by_feature() && (together_ || heads_.size() == 1); }
 
-  FOVEA_INLINE void queue(PrefetchStream& ahead, const LiveKeys& live, const Piece& piece) const {
+  // The piece, `shift` heads further on.
+  FOVEA_NOINLINE void queue(PrefetchStream& ahead, const LiveKeys& live, const Piece& piece,
+                            Index shift) const {
     live.for_each_run(piece.keys, [&](const Run& run) FOVEA_INLINE_LAMBDA {
-      lines_.queue(ahead, run, piece.heads, piece.features);
+      lines_.queue(ahead, run, {piece.heads.begin + shift, piece.heads.end + shift},
+                   piece.features);
     });
   }
 
