@@ -98,8 +98,12 @@ class Prefetcher {
   // Each stream is to fetch `bytes` during this much work, in any unit.
   FOVEA_INLINE void pace(Index bytes, Index work) { rate_ = (bytes << 16) / work; }
 
-  // Fetches the share of `work` now.
-  FOVEA_INLINE void fetch(Index work) { fetch_bytes(bytes_for(work)); }
+  // Fetches the share of `work`, once a few lines are owed.
+  FOVEA_INLINE void fetch(Index work) {
+    if ((owed_ += bytes_for(work)) < 4 * cache_line) return;
+    fetch_bytes(owed_);
+    owed_ = 0;
+  }
 
   // For a loop that fetches `Lines` of each stream in each of its `steps` of `work`.
   template <int Lines>
@@ -117,14 +121,14 @@ class Prefetcher {
  private:
   FOVEA_INLINE Index bytes_for(Index work) const { return (work * rate_ + 0xffff) >> 16; }
 
-  FOVEA_INLINE void fetch_bytes(Index bytes) {
+  FOVEA_NOINLINE void fetch_bytes(Index bytes) {
     for (PrefetchStream& stream : streams) {
       const Index first = stream.take(bytes);
       for (Index i = 0; i < bytes; i += cache_line) prefetch(first + i);
     }
   }
 
-  Index rate_ = 0;
+  Index rate_ = 0, owed_ = 0;
 };
 
 }  // namespace FOVEA_ABI

@@ -21,8 +21,10 @@ class StreamedProducts {
   static Index pass_keys(const Problem& p, Index rows) {
     const Tensor& k = p.k.values;
     if (is_transposed(p)) return max_tile_keys;
-    if (info_of(k.dtype).has_codes || info_of(p.v.values.dtype).has_codes || rows > 8)
-      return piece_keys;
+    if (rows > 8) return piece_keys;
+    // Byte dots take four vectors of keys at a time.
+    if (info_of(k.dtype).has_codes || info_of(p.v.values.dtype).has_codes)
+      return is_token_major(k) ? 4 * max(Isa::lanes, 8) : piece_keys;
     const Index fit = is_token_major(k)
                           ? key_block
                           : Isa::Tuning::decode_pass_bytes / bytes_of(k.dtype, k.extent.feature);
@@ -95,8 +97,8 @@ class StreamedProducts {
     float offsets[most_rows];
     if (p_.v.scales.given) scale_weights(weights, offsets);
     // A product on codes reads a whole piece's weights.
-    const bool is_short =
-        info_of(p_.v.values.dtype).has_codes && weights.keys != pass_blocks_ * key_block;
+    const bool is_short = info_of(p_.v.values.dtype).has_codes &&
+                          weights.keys != max(pass_blocks_ * key_block, piece_keys);
     for (Index row = 0; is_short && row < weights.rows; ++row)
       fill_row<Isa>(weights.row(row) + weights.keys, piece_keys - key_block, 0);
     multiply<true>(accumulators, rescale);
@@ -171,8 +173,8 @@ class StreamedProducts {
     const Index work = (p_.shape.key_dim + p_.shape.value_dim) * ceil_div(task_.rows.size(), 4);
     if (k_.is_one_sweep() && v_.is_one_sweep()) {
       // Unequal leads keep the two from crossing pages at once.
-      queue_sweep(k_, at_.ahead.streams[0], 6, shift);
-      if (!latent) queue_sweep(v_, at_.ahead.streams[1], 5, shift);
+      queue_sweep(k_, at_.ahead.streams[0], task_.groups.size() > 1 ? 8 : 6, shift);
+      if (!latent) queue_sweep(v_, at_.ahead.streams[1], task_.groups.size() > 1 ? 6 : 5, shift);
       at_.ahead.pace(max(k, v), work);
     } else {
       queue_pieces(next.live, shift, latent);
@@ -181,11 +183,11 @@ class StreamedProducts {
   }
 
   // A tensor is read in half the time that it is fetched in, so its stream leads by more than half
-  // a pass: `eighths` of one. Several heads are read across the whole pass at once.
+  // a pass: `eighths` of one. Several heads of K are read across the whole pass at once.
   void queue_sweep(const StreamedTile<Isa>& tile, PrefetchStream& stream, Index eighths,
                    Index shift) const {
     const Range heads = task_.groups;
-    const Index lead = pass_blocks_ * key_block * (heads.size() > 1 ? 8 : eighths) / 8;
+    const Index lead = pass_blocks_ * key_block * eighths / 8;
     tile.queue(stream, at_.live, {heads, {lead, max_tile_keys}, {}, true}, 0);
     tile.queue(stream, at_.upcoming, {heads, {0, lead}, {}, true}, shift);
   }
