@@ -31,7 +31,7 @@ struct BaseTuning {
   static constexpr Index decode_split_pairs = 1024;
   // What converting a tile costs Flash, in rows of work, and Decode's time a row, in % of Flash's.
   static constexpr Index flash_overhead_rows = 7;
-  static constexpr Index decode_row_percent = 133, slow_decode_row_percent = 175;
+  static constexpr Index decode_row_percent = 175, slow_decode_row_percent = 175;
 
   // Rows of scores that Gemm and Gqa hold: enough to repay Eigen's packing.
   static constexpr Index gemm_rows = 128;
@@ -41,6 +41,7 @@ struct Avx2Tuning : BaseTuning {
   // 12 sums, 3 vectors and 1 broadcast fill the registers, at 7 loads per 12 FMAs.
   static constexpr int panel_vectors = 3;
   static constexpr int dot_columns = 2;  // an integer dot needs registers for its products
+  static constexpr Index decode_row_percent = 133;  // converting f16 is nearly free
 };
 
 struct Avx512Tuning : BaseTuning {
@@ -48,6 +49,7 @@ struct Avx512Tuning : BaseTuning {
   static constexpr int panel_vectors = 3;
   static constexpr int panel_columns = 8;
   static constexpr int dot_columns = 8;
+  static constexpr Index decode_row_percent = 133;
   static constexpr int decode_sums = 16;
 };
 

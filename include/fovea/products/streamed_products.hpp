@@ -22,12 +22,12 @@ class StreamedProducts {
     const Tensor& k = p.k.values;
     if (is_transposed(p)) return max_tile_keys;
     if (rows > 8) return piece_keys;
+    const bool by_token = is_token_major(k) && is_token_major(p.v.values);
     // Byte dots take four vectors of keys at a time.
     if (info_of(k.dtype).has_codes || info_of(p.v.values.dtype).has_codes)
-      return is_token_major(k) ? 4 * max(Isa::lanes, 8) : piece_keys;
-    const Index fit = is_token_major(k)
-                          ? key_block
-                          : Isa::Tuning::decode_pass_bytes / bytes_of(k.dtype, k.extent.feature);
+      return by_token ? 4 * max(Isa::lanes, 8) : piece_keys;
+    const Index fit =
+        by_token ? key_block : Isa::Tuning::decode_pass_bytes / bytes_of(k.dtype, k.extent.feature);
     const Index keys = fit * ceil_div(rows, 4);
     return keys >= piece_keys ? piece_keys : keys >= 2 * key_block ? 2 * key_block : key_block;
   }

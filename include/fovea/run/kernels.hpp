@@ -10,12 +10,10 @@
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-// A tile is cut short only to a multiple of this, which is whole pieces and whole panels of scores.
-inline constexpr Index least_tile_keys = 128;
-
 // Enough splits for the sequence alone to keep 64 workers busy, if it has `tasks` without them.
-// Each has `least_keys` or more, in tiles of up to `longest_tile`, and a task has at most `rows`.
-inline Splits choose_splits(const Problem& p, const Sequence& s, Index longest_tile,
+// Each has `least_keys` or more, and a task has at most `rows`. A tile has `tile.end` keys at most,
+// in multiples of `tile.begin`.
+inline Splits choose_splits(const Problem& p, const Sequence& s, const Range& tile,
                             Index least_keys, Index tasks, Index rows) {
   const Range window = visible_keys(p, s, {0, s.q_len}).window;
   const Index first = round_down(window.begin, key_block);
@@ -24,8 +22,10 @@ inline Splits choose_splits(const Problem& p, const Sequence& s, Index longest_t
   const Index wanted = max(ceil_div(128, tasks), length >> 16);
   const Index count =
       clamp(min(wanted, length / least_keys), 1, most_splits(rows, p.shape.value_dim));
-  const Index tile_keys = min(longest_tile, round_up(ceil_div(length, count), least_tile_keys));
-  const Index keys = round_up(ceil_div(length, count), tile_keys);
+  // As equal as they can be: the schedule takes them to cost the same.
+  const Index tiles = ceil_div(length, count * tile.end);
+  const Index tile_keys = round_up(ceil_div(length, count * tiles), tile.begin);
+  const Index keys = tiles * tile_keys;
   return {ceil_div(length, keys), first, keys, tile_keys};
 }
 
@@ -45,7 +45,7 @@ struct FlashKernel {
     // Long enough to repay a merge, and for a causal mask to leave the splits about equal.
     const Index least_keys = 4 * max(Products::tile_keys, s.q_len);
     const Splits splits =
-        choose_splits(p, s, Products::tile_keys, least_keys,
+        choose_splits(p, s, {Products::tile_keys, Products::tile_keys}, least_keys,
                       p.shape.kv_heads * ceil_div(rows, largest), min(largest, rows));
     // Larger blocks convert each tile less often; smaller ones balance better.
     const double fair = tasks_per_worker(job, 1, splits.keys) / 4;
@@ -106,11 +106,11 @@ struct DecodeKernel {
     const bool token_major = is_token_major(p.k.values) || is_token_major(p.v.values);
     const Index tasks = ceil_div(p.shape.kv_heads, token_major ? most_heads : 1) *
                         ceil_div(s.q_len * p.group, rows);
-    const Index least_keys =
-        Products::is_transposed(p)
-            ? max_tile_keys
-            : clamp(Tuning::decode_split_pairs / rows, least_tile_keys, 2 * least_tile_keys);
-    const Splits splits = choose_splits(p, s, max_tile_keys, least_keys, tasks, most_heads * rows);
+    const Index least_keys = Products::is_transposed(p) ? max_tile_keys
+                                                        : clamp(Tuning::decode_split_pairs / rows,
+                                                                2 * piece_keys, 4 * piece_keys);
+    const Splits splits =
+        choose_splits(p, s, {2 * key_block, max_tile_keys}, least_keys, tasks, most_heads * rows);
     // Heads whose tiles lie side by side are walked together, unless that would idle a worker.
     const bool small_pages = is_paged(p.addressing) && p.k.values.extent.token < piece_keys;
     Index heads = token_major || small_pages
@@ -177,8 +177,9 @@ struct AutoKernel {
     const Index rows = s.q_len * p.group;
     // Each four rows of Decode unpack the codes again, or find a token-major piece gone from L1.
     const bool unpacks = info_of(p.k.values.dtype).has_codes && p.precision == Precision::exact;
-    const Index percent = unpacks || is_token_major(p.k.values) ? Tuning::slow_decode_row_percent
-                                                                : Tuning::decode_row_percent;
+    const Index percent = unpacks || is_token_major(p.k.values) || is_token_major(p.v.values)
+                              ? Tuning::slow_decode_row_percent
+                              : Tuning::decode_row_percent;
     return rows <= Tuning::decode_rows &&
            percent * rows < 100 * (round_up(rows, Isa::lanes) + Tuning::flash_overhead_rows);
   }
