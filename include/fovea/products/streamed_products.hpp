@@ -57,8 +57,12 @@ class StreamedProducts {
         qk_(qk),
         pv_(pv),
         at_(arena, p.shape, task.row_count()),
-        k_(p.k.values, task, nullptr, at_.k),
-        v_(p.v.values, task, read_v, at_.v),
+        // Scores are the same in any order, so K is also read a page at a time.
+        k_(p.k.values, task,
+           is_token_major(p.k.values) ||
+               (is_paged(p.addressing) && task.groups.size() > 1 && !is_feature_major(p.k.values)),
+           nullptr, at_.k),
+        v_(p.v.values, task, is_token_major(p.v.values), read_v, at_.v),
         pass_blocks_(pass_keys(p, task.rows.size()) / key_block) {
     load_queries();
   }

@@ -19,10 +19,12 @@ class LiveKeys {
   FOVEA_INLINE void locate(const TileMask& mask, const Sequence& s) {
     end_ = runs_;
     used_ = 0;
+    longest_ = 1;
     mask.for_each_stretch(mask.live, {0, s.key_count}, [&](const Range& keys) FOVEA_INLINE_LAMBDA {
       s.slots.for_each_run(keys, [&](const Run& run) FOVEA_INLINE_LAMBDA {
         *end_++ = {used_, run.count, run.page, run.slot};
         used_ += run.count;
+        longest_ = max(longest_, run.count);
       });
     });
   }
@@ -32,7 +34,8 @@ class LiveKeys {
 
   template <class Visit>
   FOVEA_INLINE void for_each_run(const Range& keys, const Visit& visit) const {
-    for (const Run* run = runs_; run != end_ && run->key < keys.end; ++run) {
+    for (const Run* run = runs_ + min(keys.begin / longest_, end_ - runs_);
+         run != end_ && run->key < keys.end; ++run) {
       const Range part = intersect(keys, {run->key, run->key + run->count});
       if (!part.empty())
         visit(Run{part.begin, part.size(), run->page, run->slot + part.begin - run->key});
@@ -41,7 +44,7 @@ class LiveKeys {
 
  private:
   Run *runs_, *end_;
-  Index used_ = 0;
+  Index used_ = 0, longest_ = 1;  // of the runs, to start a search near its end
 };
 
 // The keys that one pass takes. Bit 0 of `blocks` is its first block, which may be hidden.
@@ -70,11 +73,12 @@ class StreamedTile {
     char* staged;
   };
 
-  StreamedTile(const Tensor& t, const Task& task, ReadLines read, const Buffers& buffers)
+  StreamedTile(const Tensor& t, const Task& task, bool together, ReadLines read,
+               const Buffers& buffers)
       : t_(t),
         lines_(t),
         heads_(task.groups),
-        together_(is_token_major(t)),
+        together_(together),
         piece_blocks_(together_ && !info_of(t.dtype).has_codes && task.rows.size() <= 4 ? 1 : 4),
         read_(read),
         at_(buffers) {}
@@ -105,7 +109,9 @@ class StreamedTile {
   }
 
   // Whether a pass of any length is read in one sweep of its addresses.
-  bool is_one_sweep() const { return !lines_.by_feature() && (together_ || heads_.size() == 1); }
+  bool is_one_sweep() const {
+    return !lines_.by_feature() && (is_token_major(t_) || heads_.size() == 1);
+  }
 
   // The piece, `shift` heads further on.
   FOVEA_NOINLINE void queue(PrefetchStream& ahead, const LiveKeys& live, const Piece& piece,
