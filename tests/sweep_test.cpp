@@ -47,6 +47,23 @@ TEST_P(RandomCalls, MatchTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(Sweep, RandomCalls, testing::Range(0U, sweep_parts));
 
+// One token in the fast precision, in each format: random calls meet all of that too seldom.
+template <class Visit>
+void visit_fast_decodes(const Visit& visit) {
+  fovea::detail::for_each_format<fovea::detail::as_cache>([&](auto format) {
+    Spec spec;
+    spec.q_heads = 4;
+    spec.key_dim = spec.value_dim = 64;
+    spec.sequences = {{1, 200}};
+    spec.k.dtype = spec.v.dtype = format.dtype;
+    spec.precision = fovea::Precision::fast;
+    Scenario scenario(spec);
+    visit(scenario, 2);
+  });
+}
+
+TEST(Sweep, FastDecodeInEveryFormat) { visit_fast_decodes(expect_right_everywhere); }
+
 // Every kind of product that an ISA compiles for a format must be chosen by some call above.
 TEST(Sweep, ReachesEveryProductThatAutoCanChoose) {
   if (sweep_size(100) < 100) GTEST_SKIP() << "only the whole sweep can reach them all";
@@ -55,14 +72,15 @@ TEST(Sweep, ReachesEveryProductThatAutoCanChoose) {
   const auto observe = [](const char* product, DType type, bool chosen) {
     uses[isa + ": " + product + " on " + fovea::name(type)] += chosen ? 1 : 0;
   };
-  for (unsigned i = 0; i < sweep_parts * calls_per_part; ++i) {
-    visit_call(i / calls_per_part, i % calls_per_part, [&](Scenario& scenario, int /*workers*/) {
-      for (const Engine& engine : engines("Auto")) {
-        isa = engine.isa;
-        scenario.run(engine, {1, fovea::Phases::two, false, observe});
-      }
-    });
-  }
+  const auto run = [&](Scenario& scenario, int /*workers*/) {
+    for (const Engine& engine : engines("Auto")) {
+      isa = engine.isa;
+      scenario.run(engine, {1, fovea::Phases::two, false, observe});
+    }
+  };
+  for (unsigned i = 0; i < sweep_parts * calls_per_part; ++i)
+    visit_call(i / calls_per_part, i % calls_per_part, run);
+  visit_fast_decodes(run);
   EXPECT_GE(uses.size(), 32 * engines("Auto").size());  // the f32 products alone are as many
   for (const auto& [product, count] : uses) EXPECT_GT(count, 0) << product;
 }
