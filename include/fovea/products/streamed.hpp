@@ -9,7 +9,7 @@
 #pragma once
 
 #include "fovea/format/formats.hpp"
-#include "fovea/mask/dense.hpp"
+#include "fovea/mask/tile_mask.hpp"
 #include "fovea/products/product.hpp"
 
 namespace fovea::detail {
