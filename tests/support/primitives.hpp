@@ -15,7 +15,7 @@ struct PrimitiveInputs {
   std::uint8_t bytes[32];
   float words[3][16];  // any bits
   float weights[16];   // bytes from 0 to 127
-  char rows[8][43];
+  char rows[8 * 43];
 };
 
 enum Primitive {
@@ -29,6 +29,7 @@ enum Primitive {
   maximum,
   if_less,
   if_equal,
+  any_less,
   to_exponent,
   lane_sums,
   exact_primitives,
@@ -52,8 +53,8 @@ struct PrimitiveOutputs {
 template <class Isa>
 void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
   const auto word = [&](int i) { return Isa::load(in.words[i]); };
-  const char* rows[8];
-  for (int i = 0; i < 8; ++i) rows[i] = in.rows[i];
+  const std::int64_t rows[] = {86, 0, 301, 43, 0, 172, 215, 258};
+  const char* const data = in.rows + 3;
   if constexpr (Isa::has_i16_dots) {
     Isa::store(out.i16_dots, Isa::from_integers(Isa::dot_i16(word(0), word(1), word(2))));
     Isa::store(out.i16_products, Isa::multiply_i16(word(0), word(1)));
@@ -70,14 +71,14 @@ void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
     Isa::store(out.signed_dots, Isa::dot_i8(weights, word(0), word(1)));
     if constexpr (Isa::moves_signs)
       Isa::store(out.signed_dots, Isa::dot_signed_i8(word(0), weights, word(1)));
-    Isa::store(out.quads, Isa::load_quads(rows, 2, 3));
-    Isa::store(out.interleaved, Isa::load_interleaved(rows, 2, 3));
+    Isa::store(out.quads, Isa::load_quads(rows, 2, data));
+    Isa::store(out.interleaved, Isa::load_interleaved(rows, 2, data));
     for (int part = 0; part < 2; ++part) {
-      typename Isa::Vec x[] = {Isa::load_interleaved(rows, 2, 3 + 8 * part),
-                               Isa::load_interleaved(rows, 2, 19 + 8 * part)};
+      typename Isa::Vec x[] = {Isa::load_interleaved(rows, 2, data + 8 * part),
+                               Isa::load_interleaved(rows, 2, data + 16 + 8 * part)};
       if constexpr (Isa::interleaves_halves) {
         typename Isa::Vec crossed[2];
-        Isa::interleave_halves(rows, 2, 3, part, crossed);
+        Isa::interleave_halves(rows, 2, data, part, crossed);
         x[0] = Isa::template evens<2>(crossed[0], crossed[1]);
         x[1] = Isa::template odds<2>(crossed[0], crossed[1]);
       }
@@ -119,6 +120,11 @@ void run_primitives(const PrimitiveInputs& in, PrimitiveOutputs& out) {
   Isa::store(out.of[maximum], Isa::max(b, a));
   Isa::store(out.of[if_less], Isa::if_less(a, b, c, Isa::splat(7)));
   Isa::store(out.of[if_equal], Isa::if_equal(a, b, c, Isa::splat(7)));
+  for (int i = 0; i < Isa::lanes; ++i) {
+    float one_lane[16] = {};
+    one_lane[i] = in.a[i];
+    out.of[any_less][i] = Isa::any_less(Isa::splat(0), Isa::load(one_lane)) ? 1 : 0;
+  }
   Isa::store(out.of[to_exponent],
              Isa::on_bits([](auto bits) { return bits << 23; }, Isa::opaque(b)));
   Isa::store(out.of[multiply_add], Isa::fma(b, b, c * c));

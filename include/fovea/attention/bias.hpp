@@ -35,13 +35,6 @@ void read_dense_bias(const Problem& p, const Sequence& s, Index head, Index toke
   }
 }
 
-template <class Isa>
-FOVEA_INLINE VecOf<Isa> lane_numbers() {
-  static constexpr float numbers[max_lanes] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                               8, 9, 10, 11, 12, 13, 14, 15};
-  return Isa::load(numbers);
-}
-
 // For keys that are numbered by position.
 template <class Isa>
 void add_rules_in_order(const VisibleRange& visible, Index position, float slope, const Range& keys,

@@ -13,17 +13,21 @@ inline namespace FOVEA_ABI {
 
 template <class Isa>
 FOVEA_NOINLINE void decode(const Problem& p, const Task& task, StreamedProducts<Isa>& products,
-                           const SoftmaxState& state) {
+                           const SoftmaxState& state, const SoftmaxState& spare) {
   state.clear<Isa>();
-  for (VisibleTiles tiles(p, task); tiles.advance();) {  // a hidden block is never loaded
-    products.load(tiles, task.finite_values);
+  bool is_first = true;
+  for (VisibleTiles tiles(p, task); tiles.advance(); is_first = false) {  // never a hidden block
+    // One serial sum over many tiles would lose precision.
+    const SoftmaxState& own = is_first ? state : spare;
+    if (!is_first) spare.clear<Isa>();
+    products.load(tiles);
     while (products.advance()) {
-      float rescale[StreamedProducts<Isa>::most_rows];
       const RowScores scores = products.qk();
       modify<Isa>(p, task, products.mask(), scores);
-      update_softmax<Isa>(state, scores, rescale);
-      products.pv(scores, rescale, state.accumulators);
+      update_softmax<Isa>(own, scores);
+      products.pv(scores, own.accumulators);
     }
+    if (!is_first) merge_states<Isa>(state, own);
   }
 }
 

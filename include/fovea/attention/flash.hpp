@@ -17,16 +17,16 @@ FOVEA_NOINLINE void flash(const Problem& p, const Task& task, PanelProducts<Isa>
   state.clear_softmax<Isa>();
   products.clear_accumulators();
   for (VisibleTiles tiles(p, task); tiles.advance();) {  // a hidden tile is never loaded
-    products.load(tiles, task.finite_values);
+    products.load(tiles);
     for (Index index = 0; index < products.panels(); ++index) {
       const Panel panel = products.panel(index);
       const TileMask mask = tiles.mask_for(panel.rows);
       if (mask.live == 0) continue;
-      float rescale[PanelProducts<Isa>::panel_rows];
       const PanelScores scores = products.qk(panel, mask);
       modify<Isa>(p, task, panel, mask, scores);
-      update_softmax<Isa>(state.slice({panel.offset, state.rows}), scores, rescale);
-      products.pv(panel, scores, rescale);
+      update_softmax<Isa>(state.slice({panel.offset, state.rows}), scores,
+                          products.accumulators_of(panel));
+      products.pv(panel, scores);
     }
   }
   products.store_accumulators(state.accumulators);

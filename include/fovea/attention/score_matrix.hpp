@@ -75,9 +75,12 @@ class ScoreMatrix {
   // The softmax of some whole vectors of one row, which is the row's first and last.
   template <class Math>
   void softmax(Index i, const Range& columns, const SoftmaxState& state) const {
-    float rescale[max_lanes];
-    update_softmax<Isa, Math>(state.slice({i, i + 1}),
-                              {row(i) + columns.begin, 1, columns.size(), 0}, rescale);
+    constexpr Index piece = 2048;  // one longer sum would lose precision
+    if (!columns.empty())
+      state.max[i] = reduce_row<Isa, Larger>(row(i) + columns.begin, columns.size());
+    for (Index first = columns.begin; first < columns.end; first += piece)
+      update_rows<Isa, Math>(state.slice({i, i + 1}),
+                             KeysInLanes<Isa, 1>{row(i) + first, min(piece, columns.end - first)});
   }
 
   // Adds scores * V to the accumulators, once the scores have become weights.

@@ -1,6 +1,6 @@
 // The online softmax. For each row, over the keys j so far, with scores x[j]:
 //
-//   max = the largest x[j]
+//   max = the largest x[j], or a little less
 //   denominator = the sum of exp(x[j] - max)
 //   accumulator = the sum of exp(x[j] - max) * v[j]
 //
@@ -50,118 +50,132 @@ struct SoftmaxState {
   float *max, *denominator, *accumulators;
 };
 
-// Takes in the scores of one vector of rows, from `row` on. They become weights, and `rescale` gets
-// what the accumulators owe the new maximum.
-template <class Isa, class Scores>
-FOVEA_INLINE void update_rows(const SoftmaxState& state, Index row, const Scores& scores,
-                              float* rescale) {
+// A row's maximum is raised only when a score passes it by this much, which soon becomes rare.
+inline constexpr float max_slack = 5;
+
+// Takes in the scores of the first few rows of `state`, which become weights. `Scores` is one of
+// the two shapes below, and visits `abreast` vectors at a time, `apart` floats from each other.
+template <class Isa, class Math, class Scores>
+FOVEA_INLINE void update_rows(const SoftmaxState& state, const Scores& scores) {
   using Vec = VecOf<Isa>;
-  const Vec before = Isa::load(state.max + row);
-  const Vec top = Isa::max(before, scores.maximum());
+  using Vecs = Vectors<Isa, Scores::abreast>;
+  const auto store = [](float* to, Vec x) FOVEA_INLINE_LAMBDA {
+    copy_bytes(to, lanes_of<Isa>(x).at, 4 * Scores::rows);
+  };
   // In a row that has seen nothing, -inf - -inf would be NaN.
-  const Vec shift = Isa::if_equal(top, Isa::splat(-infinity), Isa::splat(0), top);
-  const Vec factor = InlineMath<Isa>::exp(before - shift);
-  const Vec sum = scores.exponentiate(shift);
-  Scores::store(state.max + row, top);
-  Scores::store(state.denominator + row, Isa::fma(Isa::load(state.denominator + row), factor, sum));
-  Scores::store(rescale, factor);
+  const auto shift = [](Vec top) FOVEA_INLINE_LAMBDA {
+    return Isa::if_equal(top, Isa::splat(-infinity), Isa::splat(0), top);
+  };
+
+  Vecs tops = Vecs::filled(-infinity);
+  scores.for_each([&](const float* x) FOVEA_INLINE_LAMBDA {
+    tops = Vecs::of([&](int i) FOVEA_INLINE_LAMBDA {
+      return Isa::max(tops[i], Isa::load(x + i * scores.apart));
+    });
+  });
+  const Vec highest = Scores::template combine<Larger>(tops);
+  const Vec slack = Isa::if_less(lane_numbers<Isa>(), Isa::splat(Scores::rows),
+                                 Isa::splat(max_slack), Isa::splat(infinity));
+  Vec top = Isa::load(state.max);
+  Vec denominator = Isa::load(state.denominator);
+  if (Isa::any_less(slack, highest - top)) {
+    const Vec raised = Isa::if_less(slack, highest - top, highest, top);
+    const Vec factor = InlineMath<Isa>::exp(top - shift(raised));
+    store(state.max, top = raised);
+    if (Isa::any_less(Isa::splat(0), denominator)) scores.rescale(state, factor);
+    denominator = Isa::opaque(denominator * factor);
+  }
+
+  const Vecs shifts = Scores::spread(shift(top));
+  Vecs sums = Vecs::filled(0);
+  scores.for_each([&](float* x) FOVEA_INLINE_LAMBDA {
+    const Vecs weights = Math::exp(Vecs::of(
+        [&](int i) FOVEA_INLINE_LAMBDA { return Isa::load(x + i * scores.apart) - shifts[i]; }));
+    sums = Vecs::of([&](int i) FOVEA_INLINE_LAMBDA {
+      Isa::store(x + i * scores.apart, weights[i]);
+      return Add<Isa>::of(sums[i], weights[i]);
+    });
+  });
+  store(state.denominator, denominator + Scores::template combine<Add>(sums));
 }
 
-// One vector of a panel's rows, which lie in the lanes.
+// One vector of a panel's rows, four keys at a time. Its accumulators are laid out alike.
 template <class Isa>
 struct RowsInLanes {
-  using Vec = VecOf<Isa>;
+  using Four = Vectors<Isa, 4>;
+  static constexpr int abreast = 4, rows = Isa::lanes;
 
-  FOVEA_INLINE static void store(float* to, Vec x) { Isa::store(to, x); }
-
-  FOVEA_INLINE Vec maximum() const {
-    Vec top = Isa::splat(-infinity);
+  template <class Visit>
+  FOVEA_INLINE void for_each(const Visit& visit) const {
     for (const Range keys : stretches) {
-      // In pairs, to halve the chain of maxima. The last key stands in for a missing partner.
-      top = Isa::max(top, Isa::load(data + (keys.end - 1) * width));
-      for (Index key = keys.begin; key + 1 < keys.end; key += 2)
-        top = Isa::max(
-            top, Isa::max(Isa::load(data + key * width), Isa::load(data + (key + 1) * width)));
+      for (Index key = keys.begin; key < keys.end; key += abreast) visit(data + key * apart);
     }
-    return top;
+  }
+  template <template <class> class Combine>
+  FOVEA_INLINE static VecOf<Isa> combine(const Four& x) {
+    return Combine<Isa>::of(Combine<Isa>::of(x[0], x[1]), Combine<Isa>::of(x[2], x[3]));
+  }
+  FOVEA_INLINE static Four spread(VecOf<Isa> x) { return {{x, x, x, x}}; }
+  FOVEA_INLINE void rescale(const SoftmaxState& state, VecOf<Isa> factor) const {
+    for (Index i = 0, end = state.pitch * apart; i < end; i += apart)
+      Isa::store(accumulators + i, Isa::load(accumulators + i) * factor);
   }
 
-  FOVEA_INLINE Vec exponentiate(Vec shift) const {
-    Vec sum = Isa::splat(0);
-    for (const Range keys : stretches) {
-      float* const end = data + keys.end * width;
-      for (float* x = data + keys.begin * width; x != end; x += width) {
-        const Vec weight = InlineMath<Isa>::exp(Isa::load(x) - shift);
-        Isa::store(x, weight);
-        sum = Add<Isa>::of(sum, weight);
-      }
-    }
-    return sum;
-  }
-
-  float* data;
-  Index width;
+  float *data, *accumulators;
+  Index apart;
   const Stretches& stretches;
 };
 
-// Up to four rows whose keys lie in the lanes. The other rows of the four are left as they were.
-template <class Isa, class Math>
+// One or four rows, a vector of keys of each at a time.
+template <class Isa, int Rows>
 struct KeysInLanes {
-  using Vec = VecOf<Isa>;
+  using Vecs = Vectors<Isa, Rows>;
+  static constexpr int abreast = Rows, rows = Rows;
 
-  FOVEA_INLINE static void store(float* to, Vec x) { copy_bytes(to, lanes_of<Isa>(x).at, 16); }
-
-  FOVEA_INLINE Vec maximum() const {
-    auto tops = Vectors<Isa, 4>::filled(-infinity);
-    for (Index key = 0; key < scores.keys; key += Isa::lanes) {
-      FOVEA_UNROLL
-      for (int r = 0; r < 4; ++r) {
-        if (r < scores.rows) tops[r] = Isa::max(tops[r], Isa::load(scores.row(r) + key));
-      }
-    }
-    return reduce_each<Larger>(tops)[0];
+  template <class Visit>
+  FOVEA_INLINE void for_each(const Visit& visit) const {
+    for (Index key = 0; key < keys; key += Isa::lanes) visit(data + key);
+  }
+  template <template <class> class Combine>
+  FOVEA_INLINE static VecOf<Isa> combine(const Vecs& x) {
+    return reduce_each<Combine>(x)[0];
+  }
+  FOVEA_INLINE static Vecs spread(VecOf<Isa> x) {
+    return Vecs::of([&](int r) FOVEA_INLINE_LAMBDA { return Isa::splat(lanes_of<Isa>(x).at[r]); });
+  }
+  FOVEA_INLINE void rescale(const SoftmaxState& state, VecOf<Isa> factor) const {
+    for (int r = 0; r < Rows; ++r)
+      scale_row<Isa>(state.accumulator(r), state.pitch, lanes_of<Isa>(factor).at[r]);
   }
 
-  FOVEA_INLINE Vec exponentiate(Vec shift) const {
-    // Longer sums are added in pieces, to keep their precision.
-    constexpr Index piece = 2048;
-    const auto shifts = lanes_of<Isa>(shift);
-    Vec totals = Isa::splat(0);
-    for (Index first = 0; first < scores.keys; first += piece) {
-      auto sums = Vectors<Isa, 4>::filled(0);
-      for (Index key = first; key < min(first + piece, scores.keys); key += Isa::lanes) {
-        FOVEA_UNROLL
-        for (int r = 0; r < 4; ++r) {
-          if (r >= scores.rows) continue;
-          const Vec weight = Math::exp(Isa::load(scores.row(r) + key) - Isa::splat(shifts.at[r]));
-          Isa::store(scores.row(r) + key, weight);
-          sums[r] = Add<Isa>::of(sums[r], weight);
-        }
-      }
-      totals = totals + reduce_each<Add>(sums)[0];
-    }
-    return totals;
-  }
-
-  RowScores scores;
+  float* data;
+  Index keys;
+  static constexpr Index apart = score_pitch;
 };
 
-// `state` starts at the scores' first row, and `rescale` has room for whole vectors.
+// `state` starts at the panel's first row. The weights are followed by zeros up to a multiple of 4.
 template <class Isa>
 FOVEA_NOINLINE void update_softmax(const SoftmaxState& state, const PanelScores& scores,
-                                   float* rescale) {
-  for (Index row = 0; row < scores.width; row += Isa::lanes)
-    update_rows<Isa>(state, row, RowsInLanes<Isa>{scores.data + row, scores.width, scores.keys},
-                     rescale + row);
+                                   float* accumulators) {
+  const Index end = (scores.keys.end() - 1)->end;
+  fill_row<Isa>(scores.data + end * scores.width, (-end & 3) * scores.width, -infinity);
+  for (Index row = 0; row < scores.width; row += Isa::lanes) {
+    update_rows<Isa, InlineMath<Isa>>(
+        state.slice({row, state.rows}),
+        RowsInLanes<Isa>{scores.data + row, accumulators + row, scores.width, scores.keys});
+  }
 }
 
-template <class Isa, class Math = InlineMath<Isa>>
-FOVEA_NOINLINE void update_softmax(const SoftmaxState& state, const RowScores& scores,
-                                   float* rescale) {
-  for (Index row = 0; row < scores.rows; row += 4) {
-    const RowScores four{scores.row(row), scores.rows - row, scores.keys, scores.pitch};
-    update_rows<Isa>(state, row, KeysInLanes<Isa, Math>{four}, rescale + row);
-  }
+// Whether a row goes alone changes no bit.
+template <class Isa>
+FOVEA_NOINLINE void update_softmax(const SoftmaxState& state, const RowScores& scores) {
+  Index row = 0;
+  for (; row + 4 <= scores.rows; row += 4)
+    update_rows<Isa, InlineMath<Isa>>(state.slice({row, row + 4}),
+                                      KeysInLanes<Isa, 4>{scores.row(row), scores.keys});
+  for (; row < scores.rows; ++row)
+    update_rows<Isa, InlineMath<Isa>>(state.slice({row, row + 1}),
+                                      KeysInLanes<Isa, 1>{scores.row(row), scores.keys});
 }
 
 // The factors that bring the sums of two states onto one maximum.

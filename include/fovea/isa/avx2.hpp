@@ -131,15 +131,15 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
 
   FOVEA_INLINE static Vec from_integers(Vec x) { return _mm256_cvtepi32_ps(bits(x)); }
 
-  FOVEA_INLINE static Vec load_quads(const char* const* rows, int step, Index offset) {
+  FOVEA_INLINE static Vec load_quads(const Index* rows, int step, const char* data) {
     return floats(
-        _mm256_set_m128i(load_16_bytes(rows[step] + offset), load_16_bytes(rows[0] + offset)));
+        _mm256_set_m128i(load_16_bytes(data + rows[step]), load_16_bytes(data + rows[0])));
   }
 
-  FOVEA_INLINE static Vec load_interleaved(const char* const* rows, int step, Index offset) {
+  FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
     const auto row = [&](int j) FOVEA_INLINE_LAMBDA {
       long long eight = 0;
-      copy_bytes(&eight, rows[j * step] + offset, sizeof eight);
+      copy_bytes(&eight, data + rows[j * step], sizeof eight);
       return _mm256_set1_epi64x(eight);
     };
     const __m256i first = _mm256_unpacklo_epi8(row(0), row(1));
@@ -152,13 +152,12 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
   // further on. The first vector has the first quad of each, and the other the second.
   static constexpr bool interleaves_halves = true;
 
-  FOVEA_INLINE static void interleave_halves(const char* const* rows, int step, Index offset,
+  FOVEA_INLINE static void interleave_halves(const Index* rows, int step, const char* data,
                                              int part, Vec* to) {
     const auto pair = [&](int j) FOVEA_INLINE_LAMBDA {
-      const auto a =
-          _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(rows[j * step] + offset));
+      const auto a = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(data + rows[j * step]));
       const auto b =
-          _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(rows[(j + 1) * step] + offset));
+          _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(data + rows[(j + 1) * step]));
       return part == 0 ? _mm256_unpacklo_epi8(a, b) : _mm256_unpackhi_epi8(a, b);
     };
     to[0] = floats(_mm256_unpacklo_epi16(pair(0), pair(2)));

@@ -109,20 +109,20 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
     return floats(_mm512_cvtepi8_epi16(load_32_bytes(from)));
   }
 
-  FOVEA_INLINE static Vec load_quads(const char* const* rows, int step, Index offset) {
+  FOVEA_INLINE static Vec load_quads(const Index* rows, int step, const char* data) {
     const auto two = [&](int j) FOVEA_INLINE_LAMBDA {
-      return _mm256_set_m128i(load_16_bytes(rows[(j + 1) * step] + offset),
-                              load_16_bytes(rows[j * step] + offset));
+      return _mm256_set_m128i(load_16_bytes(data + rows[(j + 1) * step]),
+                              load_16_bytes(data + rows[j * step]));
     };
     return floats(_mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(two(0)), two(2), 1));
   }
 
   // Transposes the words of the quads, and then the bytes of the words.
-  FOVEA_INLINE static Vec load_interleaved(const char* const* rows, int step, Index offset) {
+  FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
     const __m512i words = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
     const __m512i bytes = _mm512_set4_epi32(0x0f0b0703, 0x0e0a0602, 0x0d090501, 0x0c080400);
     return floats(_mm512_shuffle_epi8(
-        _mm512_maskz_permutexvar_epi32(all, words, bits(load_quads(rows, step, offset))), bytes));
+        _mm512_maskz_permutexvar_epi32(all, words, bits(load_quads(rows, step, data))), bytes));
   }
 #endif
 

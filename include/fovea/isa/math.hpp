@@ -11,26 +11,33 @@ struct InlineMath {
   using Vec = VecOf<Isa>;
   static constexpr const char* name = "inline";
 
-  // For x <= 0, with a relative error under 3e-7 + 8e-8 |x|. exp(0) is exactly 1.
+  // For x up to 80, with a relative error under 3e-7 + 8e-8 |x|. exp(0) is exactly 1.
   // Below about 2^-100 it is exactly 0, so that no later product is subnormal, and so slow.
-  FOVEA_INLINE static Vec exp(Vec x) {
+  // The N go step by step together: a CPU overlaps only two or three such long chains by itself.
+  template <int N>
+  FOVEA_INLINE static Vectors<Isa, N> exp(Vectors<Isa, N> x) {
     // Adding 1.5 * 2^23 rounds to an integer n. A bias of 100 instead of 127 makes the power of two
     // exactly 0 where n is -100. The polynomial makes up for the other 2^27.
     const Vec rounder = Isa::splat(0x1.8p23F + 100);
-    constexpr float rest = 0x1p27F;
+    const auto each = [](const auto& step) FOVEA_INLINE_LAMBDA {
+      return Vectors<Isa, N>::of([&](int i) FOVEA_INLINE_LAMBDA { return Isa::opaque(step(i)); });
+    };
+    x = each([&](int i) { return x[i] * Isa::splat(1.44269504F); });
     // Bounding the power, not x, keeps a hidden key's weight 0 in every rounding mode.
-    const Vec power = Isa::max(Isa::splat(-100), x * Isa::splat(1.44269504F));
-    const Vec rounded = Isa::opaque(power + rounder);
-    const Vec f = power - Isa::opaque(rounded - rounder);
+    x = each([&](int i) { return Isa::max(Isa::splat(-100), x[i]); });
+    const auto rounded = each([&](int i) { return x[i] + rounder; });
+    x = each([&](int i) { return x[i] - Isa::opaque(rounded[i] - rounder); });
     // Minimax fit of 2^f on [-1/2, 1/2].
-    Vec y = Isa::fma(Isa::splat(1.32647352e-3F * rest), f, Isa::splat(9.67151753e-3F * rest));
-    y = Isa::fma(y, f, Isa::splat(5.55073377e-2F * rest));
-    y = Isa::fma(y, f, Isa::splat(0.24022242F * rest));
-    y = Isa::fma(y, f, Isa::splat(0.693146978F * rest));
-    y = Isa::fma(y, f, Isa::splat(rest));
+    constexpr float terms[] = {9.67151753e-3F, 5.55073377e-2F, 0.24022242F, 0.693146978F, 1};
+    auto y = Vectors<Isa, N>::filled(1.32647352e-3F * 0x1p27F);
+    FOVEA_UNROLL
+    for (const float term : terms)
+      y = each([&](int i) { return Isa::fma(y[i], x[i], Isa::splat(term * 0x1p27F)); });
     const auto to_exponent = [](auto bits) FOVEA_INLINE_LAMBDA { return bits << 23; };
-    return Isa::opaque(y * Isa::on_bits(to_exponent, rounded));
+    return each([&](int i) { return y[i] * Isa::on_bits(to_exponent, rounded[i]); });
   }
+
+  FOVEA_INLINE static Vec exp(Vec x) { return exp<1>({{x}})[0]; }
 
   FOVEA_INLINE static Vec tanh(Vec x) {
     const Vec zero = Isa::splat(0);

@@ -75,14 +75,14 @@ struct Neon : XsimdBase<xsimd::neon64> {
         vdotq_s32(vreinterpretq_s32_f32(sum), vreinterpretq_s8_f32(a), vreinterpretq_s8_f32(b)));
   }
 
-  FOVEA_INLINE static Vec load_quads(const char* const* rows, int /*step*/, Index offset) {
-    return vreinterpretq_f32_u8(vld1q_u8(reinterpret_cast<const std::uint8_t*>(rows[0] + offset)));
+  FOVEA_INLINE static Vec load_quads(const Index* rows, int /*step*/, const char* data) {
+    return vreinterpretq_f32_u8(vld1q_u8(reinterpret_cast<const std::uint8_t*>(data + rows[0])));
   }
 
-  FOVEA_INLINE static Vec load_interleaved(const char* const* rows, int step, Index offset) {
+  FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
     const auto two = [&](int j) FOVEA_INLINE_LAMBDA {
-      return vzip1_u8(load_4_bytes(rows[j * step] + offset),
-                      load_4_bytes(rows[(j + 1) * step] + offset));
+      return vzip1_u8(load_4_bytes(data + rows[j * step]),
+                      load_4_bytes(data + rows[(j + 1) * step]));
     };
     const uint16x4x2_t words = vzip_u16(vreinterpret_u16_u8(two(0)), vreinterpret_u16_u8(two(2)));
     return vreinterpretq_f32_u16(vcombine_u16(words.val[0], words.val[1]));

@@ -84,6 +84,12 @@ struct Portable : IsaTraits {
   // A NaN in b stays NaN. A NaN in a gives either operand.
   static Vec max(Vec a, Vec b) { return if_less(b, a, a, b); }
 
+  static bool any_less(Vec a, Vec b) {
+    int count = 0;
+    for (int i = 0; i < Lanes; ++i) count += a.lane[i] < b.lane[i] ? 1 : 0;
+    return count > 0;
+  }
+
   // a < b ? x : y, and a == b ? x : y. A NaN in a or b chooses y.
   static Vec if_less(Vec a, Vec b, Vec x, Vec y) {
     return each([&](int i) { return a.lane[i] < b.lane[i] ? x.lane[i] : y.lane[i]; });
@@ -149,18 +155,18 @@ struct Portable : IsaTraits {
     });
   }
 
-  // For int8 dots: quad j is the 16 bytes at rows[j * step] + offset.
-  static Vec load_quads(const char* const* rows, int step, Index offset) {
+  // For int8 dots: quad j is the 16 bytes at data + rows[j * step].
+  static Vec load_quads(const Index* rows, int step, const char* data) {
     Vec x;
-    for (int j = 0; j < Lanes / 4; ++j) copy_bytes(x.lane + 4 * j, rows[j * step] + offset, 16);
+    for (int j = 0; j < Lanes / 4; ++j) copy_bytes(x.lane + 4 * j, data + rows[j * step], 16);
     return x;
   }
 
-  // Likewise: byte j of lane i is rows[j * step][offset + i].
-  static Vec load_interleaved(const char* const* rows, int step, Index offset) {
+  // Likewise: byte j of lane i is data[rows[j * step] + i].
+  static Vec load_interleaved(const Index* rows, int step, const char* data) {
     return each([&](int i) {
-      const char bytes[] = {rows[0][offset + i], rows[step][offset + i], rows[2 * step][offset + i],
-                            rows[3 * step][offset + i]};
+      const char bytes[] = {data[rows[0] + i], data[rows[step] + i], data[rows[2 * step] + i],
+                            data[rows[3 * step] + i]};
       return bit_cast<float>(bytes);
     });
   }

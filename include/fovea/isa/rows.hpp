@@ -34,6 +34,21 @@ FOVEA_INLINE void blend_row(float* x, float a, const float* y, float b, Index co
   }
 }
 
+// Of at least one value.
+template <class Isa, template <class> class Combine>
+FOVEA_INLINE float reduce_row(const float* x, Index count) {
+  VecOf<Isa> all = Isa::load(x);
+  for (Index i = Isa::lanes; i < count; i += Isa::lanes)
+    all = Combine<Isa>::of(all, Isa::load(x + i));
+  return reduce<Isa, Combine>(all);
+}
+
+template <class Isa>
+FOVEA_INLINE VecOf<Isa> lane_numbers() {
+  static constexpr float numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return Isa::load(numbers);
+}
+
 // x is finite ? a : b
 template <class Isa>
 FOVEA_INLINE VecOf<Isa> if_finite(VecOf<Isa> x, VecOf<Isa> a, VecOf<Isa> b) {

@@ -32,9 +32,9 @@ struct SleefMath {
   using Vec = Isa::Vec;
   static constexpr const char* name = "sleef";
 
-  FOVEA_INLINE static Vec exp(Vec x) {
+  FOVEA_INLINE static Vectors<Isa, 1> exp(Vectors<Isa, 1> x) {
     const Vec cutoff = Isa::splat(-69.3F);  // 2^-100, as in InlineMath
-    return Isa::if_less(x, cutoff, Isa::splat(0), sleef_exp(Isa::max(cutoff, x)));
+    return {{Isa::if_less(x[0], cutoff, Isa::splat(0), sleef_exp(Isa::max(cutoff, x[0])))}};
   }
 
   FOVEA_INLINE static Vec tanh(Vec x) { return sleef_tanh(x); }

@@ -15,8 +15,9 @@ struct BaseTuning {
   static constexpr Index flash_tile_keys = 128;
   // A row block's queries and accumulators, with a tile each of K and V, fit a 512 KiB L2.
   static constexpr Index flash_block_bytes = Index{288} * 1024;
-  // Panels in a block, whatever that allows: to repay converting a tile, and to bound the scratch.
-  static constexpr Index least_panels = 3, most_panels = 16;
+  // Panels in a block, whatever that allows: to repay converting a tile, and so that its queries
+  // and its output can be prefetched into L2.
+  static constexpr Index least_panels = 3, most_panels = 8;
   // With fewer rows a KV head, packing a tile for narrow dots costs more than it saves.
   static constexpr Index least_dot_rows = 48;
 
@@ -24,9 +25,12 @@ struct BaseTuning {
   static constexpr int decode_sums = 8;
   // Of K, in a pass for up to four rows. Less costs more in softmax updates; more leaves L1.
   static constexpr Index decode_pass_bytes = 16384;
+  // Of a piece with several heads. Twice that, with the lead of the prefetches, falls out of L2.
+  static constexpr Index decode_piece_bytes = Index{36} * 1024;
   // Rows that share each pass of Decode over the cache. Their queries and accumulators fit L1.
   static constexpr Index decode_rows = 32;
   static constexpr Index decode_task_rows = 64;  // of all the heads that are walked together
+  static constexpr Index paged_heads = 4;  // of a small page: fewer stream badly, more leave L2
   // A split has at least this many rows x keys a head, so that its merge costs a few percent.
   static constexpr Index decode_split_pairs = 1024;
   // What converting a tile costs Flash, in rows of work, and Decode's time a row, in % of Flash's.

@@ -28,6 +28,7 @@ struct XsimdBase : IsaTraits {
   FOVEA_INLINE static void store(float* to, Vec x) { x.store_unaligned(to); }
   FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec c) { return xsimd::fma(a, b, c); }
 
+  FOVEA_INLINE static bool any_less(Vec a, Vec b) { return xsimd::any(a < b); }
   FOVEA_INLINE static Vec if_less(Vec a, Vec b, Vec x, Vec y) { return xsimd::select(a < b, x, y); }
   FOVEA_INLINE static Vec if_equal(Vec a, Vec b, Vec x, Vec y) {
     return xsimd::select(a == b, x, y);

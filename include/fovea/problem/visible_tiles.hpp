@@ -26,6 +26,7 @@ class VisibleTiles {
     return true;
   }
 
+  const Task& task() const { return task_; }
   const TileMask& current() const { return current_; }
   // To prefetch. It may be the first tile of the next split, or have no live block.
   const TileMask& upcoming() const { return upcoming_; }

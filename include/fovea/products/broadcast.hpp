@@ -12,20 +12,8 @@ struct BroadcastQk : ProductKind<Isa::Tuning::panel_vectors> {
 
   template <int Height>
   static void multiply(const PanelOperands& x, Prefetcher& ahead) {
-    using Micro = MicroKernel<Isa, Isa, Height, Isa::Tuning::panel_columns>;
-    const FloatTile k = x.tile;  // copies that the stores cannot alias
-    const float* const queries = x.features;
-    const Index dim = x.dim;
-    for (const Range keys : x.scores.keys) {
-      float* scores = x.scores.data + keys.begin * Micro::rows;
-      for (Index key = keys.begin; key < keys.end; key += Micro::columns) {
-        ahead.fetch(Micro::columns);
-        auto sums = Micro::Sums::filled(0);
-        Micro::add(sums, queries, k.at(key), dim, k.feature_step, k.key_step);
-        FOVEA_UNROLL
-        for (int i = 0; i < Micro::size; ++i, scores += Isa::lanes) Isa::store(scores, sums[i]);
-      }
-    }
+    MicroKernel<Isa, Isa, Height, Isa::Tuning::panel_columns>::qk(
+        x, x.dim, ahead, [](VecOf<Isa> sum, Index /*key*/, Index /*row*/) { return sum; });
   }
 };
 
@@ -35,20 +23,8 @@ struct BroadcastPv : ProductKind<Isa::Tuning::panel_vectors> {
 
   template <int Height>
   static void multiply(const PanelOperands& x, Prefetcher& ahead) {
-    using Micro = MicroKernel<Isa, Isa, Height, Isa::Tuning::panel_columns>;
-    const FloatTile v = x.tile;
-    const float* const rescale = x.factors;
-    for (Index feature = 0; feature < x.dim; feature += Micro::columns) {
-      ahead.fetch(Micro::columns);
-      auto sums = Micro::Sums::filled(0);
-      for (const Range keys : x.scores.keys) {
-        Micro::add(sums, x.scores.data + keys.begin * Micro::rows, v.at(keys.begin, feature),
-                   keys.size(), v.key_step, v.feature_step);
-      }
-      float* const total = x.features + feature * Micro::rows;
-      FOVEA_UNROLL
-      for (int i = 0; i < Micro::size; ++i) Micro::accumulate(total, rescale, i, sums[i]);
-    }
+    MicroKernel<Isa, Isa, Height, Isa::Tuning::panel_columns>::template pv<1>(
+        x, x.scores.data, {0, x.dim}, ahead, [](VecOf<Isa> sum, Index /*row*/) { return sum; });
   }
 };
 

@@ -24,16 +24,24 @@ struct BroadcastDots : ProductKind<Isa::Tuning::panel_vectors> {
   template <int Height>
   using Micro = MicroKernel<Isa, Dot, Height, Isa::Tuning::dot_columns>;
 
-  // Lane j of the result serves the `features` of key j, for four keys from `x` on.
-  FOVEA_INLINE static Quantizer<Isa> quantizer_of(const float* x, Index pitch,
-                                                  const Range& features, float limit) {
+  FOVEA_INLINE static VecOf<Isa> floats(VecOf<Isa> sum, VecOf<Isa> step) {
+    if constexpr (Dot::is_integer) return Isa::opaque(Isa::from_integers(sum) * step);
+    return sum;
+  }
+
+  // What turns some `features` of four keys into codes for sums of `depth`. Stores their `steps`.
+  FOVEA_INLINE static Lanes<Isa, 1> factors_of(const FloatTile& four, const Range& features,
+                                               Index depth, float* steps) {
     auto sizes = Vectors<Isa, 4>::filled(0);
+    if constexpr (!Dot::is_integer) return lanes_of<Isa>(sizes[0]);
     for (Index i = features.begin; i < features.end; i += Isa::lanes) {
       FOVEA_UNROLL
       for (int j = 0; j < 4; ++j)
-        sizes[j] = LargerSize<Isa>::of(sizes[j], size_of<Isa>(Isa::load(x + j * pitch + i)));
+        sizes[j] = LargerSize<Isa>::of(sizes[j], size_of<Isa>(Isa::load(four.at(j) + i)));
     }
-    return {reduce_each<LargerSize>(sizes)[0], limit};
+    const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0], Dot::limit(depth));
+    copy_bytes(steps, lanes_of<Isa>(quantizer.step).at, 16);
+    return lanes_of<Isa>(quantizer.factor);
   }
 };
 
@@ -75,20 +83,14 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
     const FloatTile k = tile;
     const Index words = ceil_div(dim, Dot::group);
     for (Index first = keys.begin; first < round_up(keys.end, max_columns); first += 4) {
-      float factors[max_lanes] = {};
-      if constexpr (Dot::is_integer) {
-        const auto quantizer =
-            Base::quantizer_of(k.at(first), k.key_step, {0, dim}, Dot::limit(dim));
-        Isa::store(factors, quantizer.factor);
-        copy_bytes(k.scales + first, lanes_of<Isa>(quantizer.step).at, 16);
-      }
+      const auto factors = Base::factors_of(k.from_key(first), {0, dim}, dim, k.scales + first);
       for (Index i = 0; i < words; i += Isa::lanes) {
         FOVEA_UNROLL
         for (int key = 0; key < 4; ++key) {
           float* const x = k.at(first + key) + i;
           const auto value = [&](int j) FOVEA_INLINE_LAMBDA { return Isa::load(x + j * words); };
           Isa::store(
-              x, Dot::template word<true>(value, [&](int) { return Isa::splat(factors[key]); }));
+              x, Dot::template word<true>(value, [&](int) { return Isa::splat(factors.at[key]); }));
         }
       }
     }
@@ -96,26 +98,12 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
 
   template <int Height>
   static void multiply(const PanelOperands& x, Prefetcher& ahead) {
-    using Micro = typename Base::template Micro<Height>;
-    const FloatTile k = x.tile;  // copies that the stores cannot alias
-    const float* const queries = x.features;
-    const float* const factors = x.factors;
-    const Index words = ceil_div(x.dim, Dot::group);
-    for (const Range keys : x.scores.keys) {
-      float* scores = x.scores.data + keys.begin * Micro::rows;
-      for (Index key = keys.begin; key < keys.end; key += Micro::columns) {
-        ahead.fetch(Micro::columns);
-        auto sums = Micro::Sums::filled(0);
-        Micro::add(sums, queries, k.at(key), words, 1, k.key_step);
-        FOVEA_UNROLL
-        for (int i = 0; i < Micro::size; ++i, scores += Isa::lanes) {
-          if constexpr (Dot::is_integer)
-            sums[i] =
-                Isa::opaque(Isa::from_integers(sums[i]) * Isa::splat(k.scales[key + i / Height]));
-          Isa::store(scores, sums[i] * Micro::of_rows(factors, i));
-        }
-      }
-    }
+    Base::template Micro<Height>::qk(
+        x, ceil_div(x.dim, Dot::group), ahead,
+        [scales = x.tile.scales, factors = x.factors](Vec sum, Index key, Index row)
+            FOVEA_INLINE_LAMBDA {
+              return Base::floats(sum, Isa::splat(scales[key])) * Isa::load(factors + row);
+            });
   }
 };
 
@@ -134,15 +122,9 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
     const FloatTile v = tile;
     for (Index first = keys.begin; first < keys.end; first += 4) {
       float* scales = v.scales + first;
-      for (Index feature = 0; feature < dim; feature += span(), scales += tile_keys) {
-        const Range features{feature, min(feature + span(), padded(dim))};
-        float factors[max_lanes] = {};
-        if constexpr (Dot::is_integer) {
-          const auto quantizer =
-              Base::quantizer_of(v.at(first), v.key_step, features, Dot::limit(tile_keys));
-          Isa::store(factors, quantizer.factor);
-          copy_bytes(scales, lanes_of<Isa>(quantizer.step).at, 16);
-        }
+      for (Index feature = 0; feature < dim; feature += Dot::span, scales += tile_keys) {
+        const Range features{feature, min(feature + Dot::span, padded(dim))};
+        const auto factors = Base::factors_of(v.from_key(first), features, tile_keys, scales);
         for (Index i = features.begin; i < features.end; i += Isa::lanes) {
           FOVEA_UNROLL
           for (int key = 0; key < 4; key += group) {
@@ -150,7 +132,7 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
             const auto value = [&](int j)
                                    FOVEA_INLINE_LAMBDA { return Isa::load(x + j * v.key_step); };
             Isa::store(x, Dot::template word<true>(
-                              value, [&](int j) { return Isa::splat(factors[key + j]); }));
+                              value, [&](int j) { return Isa::splat(factors.at[key + j]); }));
           }
         }
       }
@@ -159,39 +141,21 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
 
   template <int Height>
   static void multiply(const PanelOperands& x, Prefetcher& ahead) {
-    using Micro = typename Base::template Micro<Height>;
-    const FloatTile v = x.tile;
-    const float* const rescale = x.factors;
-    const Index end = (x.scores.keys.end() - 1)->end;
-    fill_row<Isa>(x.scores.data + end * Micro::rows, (round_up(end, group) - end) * Micro::rows, 0);
-    float steps[static_cast<unsigned>(Micro::rows)];
-    for (Index feature = 0; feature < x.dim; feature += Micro::columns) {
-      if (feature % span() == 0)
-        pack_weights<Height>(x.scores, v.scales + feature / span() * tile_keys, x.scratch, steps);
-      ahead.fetch(Micro::columns);
-      auto sums = Micro::Sums::filled(0);
-      for (const Range keys : x.scores.keys) {
-        Micro::add(sums, x.scratch + keys.begin / group * Micro::rows, v.at(keys.begin) + feature,
-                   ceil_div(keys.size(), group), group * v.key_step, 1);
-      }
-      float* const total = x.features + feature * Micro::rows;
-      FOVEA_UNROLL
-      for (int i = 0; i < Micro::size; ++i) {
-        if constexpr (Dot::is_integer)
-          sums[i] = Isa::opaque(Isa::from_integers(sums[i]) * Micro::of_rows(steps, i));
-        Micro::accumulate(total, rescale, i, sums[i]);
-      }
+    constexpr int rows = Height * Isa::lanes;
+    float steps[static_cast<unsigned>(rows)];
+    for (Index first = 0; first < x.dim; first += Dot::span) {
+      pack_weights<Height>(x.scores, x.tile.scales + first / Dot::span * tile_keys, x.scratch,
+                           steps);
+      Base::template Micro<Height>::template pv<group>(
+          x, x.scratch, {first, min(first + Dot::span, x.dim)}, ahead,
+          [&](Vec sum, Index row)
+              FOVEA_INLINE_LAMBDA { return Base::floats(sum, Isa::load(steps + row)); });
     }
   }
 
  private:
   static constexpr int group = Dot::group;
   static constexpr Index tile_keys = Isa::Tuning::flash_tile_keys;
-
-  FOVEA_INLINE static constexpr Index span() {
-    if constexpr (Dot::is_integer) return Dot::span;
-    return max_head_dim;
-  }
 
   // Folds the values' `scales` into the weights, and stores what turns each row's sums into floats.
   template <int Height>

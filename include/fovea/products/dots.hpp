@@ -93,6 +93,8 @@ struct Bf16Dot {
   static constexpr const char* pv_name = "bf16 dots pv";
   static constexpr int group = 2;
   static constexpr bool is_integer = false;
+  static constexpr Index span = max_head_dim;
+  static float limit(Index) { return 0; }
 
   // Other formats keep more bits in int16.
   template <class F>

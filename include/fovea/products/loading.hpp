@@ -42,40 +42,38 @@ FOVEA_NOINLINE void load_query(const Problem& p, const Sequence& s, Index head, 
 
 // Where a tensor lies, in bytes. A line is a feature if the tensor is feature-major, and else a
 // token.
-class TensorLines {
- public:
+struct TensorLines {
   explicit TensorLines(const Tensor& t)
-      : first_(t.data == nullptr ? nullptr : address(t, 0, 0, 0)),
-        stride_{bytes_of(t.dtype, t.stride.batch), bytes_of(t.dtype, t.stride.head),
-                bytes_of(t.dtype, t.stride.token), bytes_of(t.dtype, t.stride.feature)},
-        row_bytes_(t.stride.feature == 1 ? bytes_of(t.dtype, t.extent.feature) : 0),
-        by_feature_(is_feature_major(t)) {}
+      : data(t.data),
+        stride{bytes_of(t.dtype, t.stride.batch), bytes_of(t.dtype, t.stride.head),
+               bytes_of(t.dtype, t.stride.token), bytes_of(t.dtype, t.stride.feature)},
+        row_bytes(t.stride.feature == 1 ? bytes_of(t.dtype, t.extent.feature) : -1),
+        by_feature(is_feature_major(t)) {}
 
-  const Axes& stride() const { return stride_; }
-  bool by_feature() const { return by_feature_; }
   FOVEA_INLINE const char* at(const Run& run, Index head) const {
-    return first_ + run.page * stride_.batch + run.slot * stride_.token + head * stride_.head;
+    return data + run.page * stride.batch + run.slot * stride.token + head * stride.head;
   }
 
   // Queues a run of tokens in the order of their addresses. Only lines may lack some `features`.
   FOVEA_INLINE void queue(PrefetchStream& ahead, const Run& run, const Range& heads,
-                          const Range& features) const {
-    if (row_bytes_ != 0 && stride_.head == row_bytes_)
-      return ahead.add(at(run, heads.begin), heads.size() * row_bytes_, stride_.token, run.count);
+                          const Range& features = {}) const {
+    const char* const first = at(run, heads.begin);
+    if (stride.head == row_bytes)
+      return ahead.add(first, heads.size() * row_bytes, stride.token, run.count);
+    if (stride.token == row_bytes)
+      return ahead.add(first, run.count * row_bytes, stride.head, heads.size());
     for (Index head = heads.begin; head < heads.end; ++head) {
-      if (by_feature_) {
-        ahead.add(at(run, head) + features.begin * stride_.feature, run.count * stride_.token,
-                  stride_.feature, features.size());
-      }
-      if (row_bytes_ != 0) ahead.add(at(run, head), row_bytes_, stride_.token, run.count);
+      if (by_feature)
+        ahead.add(at(run, head) + features.begin * stride.feature, run.count * stride.token,
+                  stride.feature, features.size());
+      if (row_bytes > 0) ahead.add(at(run, head), row_bytes, stride.token, run.count);
     }
   }
 
- private:
-  const char* first_;
-  Axes stride_;
-  Index row_bytes_;  // 0 unless a token's features are neighbours
-  bool by_feature_;
+  const char* data;
+  Axes stride;
+  Index row_bytes;  // negative unless a token's features are neighbours
+  bool by_feature;
 };
 
 FOVEA_INLINE Index tile_floats(Index keys, Index dim) { return skewed(keys) * skewed(dim); }

@@ -39,14 +39,57 @@ struct PanelOperands {
   Index dim;
   PanelScores scores;
   float* features;       // [feature][width]: the queries in qk, and the accumulators in pv
-  const float* factors;  // for each row: those of pack_queries in qk, and the rescaling in pv
+  const float* factors;  // of pack_queries
   float* scratch;        // as large as the scores
 };
 
 // The outer products of `Height` vectors of rows and a few broadcast columns, summed in registers.
 // `Multiplier` is the ISA itself, or one of products/dots.hpp.
 template <class Isa, class Multiplier, int Height, int Columns>
-struct MicroKernel {
+class MicroKernel {
+ public:
+  // Stores finish(sum, key, first row) for sums of `depth` products.
+  template <class Finish>
+  FOVEA_INLINE static void qk(const PanelOperands& x, Index depth, Prefetcher& ahead,
+                              const Finish& finish) {
+    const FloatTile k = x.tile;  // copies that the stores cannot alias
+    const float* const queries = x.features;
+    Lookahead next(ahead, columns);
+    for (const Range keys : x.scores.keys) {
+      float* scores = x.scores.data + keys.begin * rows;
+      for (Index key = keys.begin; key < keys.end; key += columns) {
+        next.fetch();
+        auto sums = Sums::filled(0);
+        add(sums, queries, k.at(key), depth, k.feature_step, k.key_step);
+        FOVEA_UNROLL
+        for (int i = 0; i < size; ++i, scores += Isa::lanes)
+          Isa::store(scores, finish(sums[i], key + i / Height, i % Height * Isa::lanes));
+      }
+    }
+  }
+
+  // Adds finish(sum, first row) to some `features` of the accumulators. A word has `Group` keys.
+  // Each tile is summed from zero: one running sum would lose precision.
+  template <int Group, class Finish>
+  FOVEA_INLINE static void pv(const PanelOperands& x, const float* weights, Range features,
+                              Prefetcher& ahead, const Finish& finish) {
+    const FloatTile v = x.tile;
+    float* total = x.features + features.begin * rows;
+    Lookahead next(ahead, columns);
+    for (Index feature = features.begin; feature < features.end; feature += columns) {
+      next.fetch();
+      auto sums = Sums::filled(0);
+      for (const Range keys : x.scores.keys) {
+        add(sums, weights + keys.begin / Group * rows, v.at(keys.begin, feature),
+            ceil_div(keys.size(), Group), Group * v.key_step, v.feature_step);
+      }
+      FOVEA_UNROLL
+      for (int i = 0; i < size; ++i, total += Isa::lanes)
+        Isa::store(total, Isa::load(total) + finish(sums[i], i % Height * Isa::lanes));
+    }
+  }
+
+ private:
   static constexpr int rows = Height * Isa::lanes;
   // A thin panel takes more columns, to have enough independent sums for the FMA latency.
   static constexpr int columns = Height * Isa::Tuning::panel_columns < 8 ? 2 * Columns : Columns;
@@ -60,9 +103,8 @@ struct MicroKernel {
     const float* const end = panel + depth * rows;
 #pragma GCC unroll 2
     for (; panel != end; panel += rows, b += depth_step) {
-      Vectors<Isa, Height> a;
-      FOVEA_UNROLL
-      for (int v = 0; v < Height; ++v) a[v] = Isa::load(panel + v * Isa::lanes);
+      const auto a = Vectors<Isa, Height>::of(
+          [&](int v) FOVEA_INLINE_LAMBDA { return Isa::load(panel + v * Isa::lanes); });
       FOVEA_UNROLL
       for (int c = 0; c < columns; ++c) {
         const auto x = Multiplier::factor(b[c * column_step]);
@@ -71,17 +113,6 @@ struct MicroKernel {
           sums[c * Height + v] = Multiplier::fma(a[v], x, sums[c * Height + v]);
       }
     }
-  }
-
-  // The values for the rows of sums[i], from an array with one for each row.
-  FOVEA_INLINE static VecOf<Isa> of_rows(const float* values, int i) {
-    return Isa::load(values + i % Height * Isa::lanes);
-  }
-
-  // Each tile is summed from zero and then added: one running sum would lose precision.
-  FOVEA_INLINE static void accumulate(float* total, const float* rescale, int i, VecOf<Isa> sum) {
-    total += i * Isa::lanes;
-    Isa::store(total, Isa::fma(Isa::load(total), of_rows(rescale, i), sum));
   }
 };
 

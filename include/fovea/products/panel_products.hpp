@@ -8,12 +8,6 @@
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-// How one of K and V is read and multiplied.
-struct PanelMethod {
-  ReadLines read;
-  Product<PanelOperands> product;
-};
-
 template <class Isa>
 class PanelProducts {
  public:
@@ -41,15 +35,14 @@ class PanelProducts {
     Prefetcher ahead;
   };
 
-  PanelProducts(const Problem& p, const Task& task, const PanelMethod& k, const PanelMethod& v,
-                Arena arena)
+  PanelProducts(const Problem& p, const Task& task, const Method<PanelOperands>& k,
+                const Method<PanelOperands>& v, Arena arena)
       : p_(p),
         task_(task),
         at_(arena, p.shape, task.rows.size()),
         k_(side(p.k, k, at_.k, at_.scales)),
         v_(side(p.v, v, at_.v, at_.scales + tile_keys)),
-        latent_(starts_with(p.k, p.v) && k.product.pack_tile == nullptr &&
-                v.product.pack_tile == nullptr) {
+        latent_(starts_with(p.k, p.v) && k.pack_tile == nullptr && v.pack_tile == nullptr) {
     for (Index index = 0; index < panels(); ++index) load_queries(panel(index));
   }
 
@@ -65,7 +58,8 @@ class PanelProducts {
     fill_zero(at_.accumulators, padded(task_.rows.size()) * padded(p_.shape.value_dim));
   }
 
-  FOVEA_NOINLINE void load(const VisibleTiles& tiles, bool finite_values) {
+  FOVEA_NOINLINE void load(const VisibleTiles& tiles) {
+    const bool finite_values = tiles.task().finite_values;
     const TileMask& mask = tiles.current();
     const bool shared = latent_ && !finite_values;
     for (const Range keys : stretches_of(mask)) {
@@ -74,10 +68,8 @@ class PanelProducts {
     }
     values_ = shared ? k_.tile : v_.tile;
     queue(tiles.upcoming());
-    // Of a partial tile, the panels compute about half.
-    const Index columns = panels() * (keys_in(mask.live) + p_.shape.value_dim);
-    at_.ahead.pace(max(at_.ahead.streams[0].bytes(), at_.ahead.streams[1].bytes()),
-                   mask.partial() != 0 ? columns / 2 : columns);
+    at_.ahead.pace(max(at_.ahead.streams[0].bytes, at_.ahead.streams[1].bytes),
+                   panels() * (keys_in(mask.live) + p_.shape.value_dim));
   }
 
   FOVEA_INLINE PanelScores qk(const Panel& panel, const TileMask& mask) {
@@ -88,9 +80,14 @@ class PanelProducts {
     return scores;
   }
 
-  FOVEA_INLINE void pv(const Panel& panel, const PanelScores& weights, const float* rescale) {
+  FOVEA_INLINE void pv(const Panel& panel, const PanelScores& weights) {
     multiply(v_,
-             {values_, p_.shape.value_dim, weights, accumulators_of(panel), rescale, at_.scratch});
+             {values_, p_.shape.value_dim, weights, accumulators_of(panel), nullptr, at_.scratch});
+  }
+
+  // As [feature][width].
+  float* accumulators_of(const Panel& panel) const {
+    return at_.accumulators + panel.offset * padded(p_.shape.value_dim);
   }
 
   // As to[row][feature].
@@ -104,28 +101,26 @@ class PanelProducts {
   }
 
  private:
-  struct Side : PanelMethod {
+  struct Side : Method<PanelOperands> {
     const Operand& stored;
     FloatTile tile;
   };
 
-  static Side side(const Operand& x, const PanelMethod& method, float* buffer, float* scales) {
-    const bool by_feature = is_feature_major(x.values) && method.product.pack_tile == nullptr;
+  static Side side(const Operand& x, const Method<PanelOperands>& method, float* buffer,
+                   float* scales) {
+    const bool by_feature = is_feature_major(x.values) && method.pack_tile == nullptr;
     FloatTile tile = tile_in(buffer, by_feature, tile_keys, x.values.extent.feature);
     tile.scales = scales;
     return {method, x, tile};
   }
 
   FOVEA_INLINE void multiply(const Side& x, const PanelOperands& operands) {
-    x.product.multiply[operands.scores.width / Isa::lanes - 1](operands, at_.ahead);
+    x.multiply[operands.scores.width / Isa::lanes - 1](operands, at_.ahead);
   }
 
   Queries queries_of(const Panel& panel) const {
     return {at_.queries + panel.offset * padded(p_.shape.key_dim), panel.width,
             at_.factors + panel.offset};
-  }
-  float* accumulators_of(const Panel& panel) const {
-    return at_.accumulators + panel.offset * padded(p_.shape.value_dim);
   }
 
   // The live keys, widened to whole steps of the micro-kernel.
@@ -148,7 +143,7 @@ class PanelProducts {
           load_query<Isa>(p_, task_.sequence, head, token, line);
         },
         [&](Index i, VecOf<Isa> column) FOVEA_INLINE_LAMBDA { Isa::store(q.data + i, column); });
-    if (k_.product.pack_queries != nullptr) k_.product.pack_queries(q, dim, p_.scale);
+    if (k_.pack_queries != nullptr) k_.pack_queries(q, dim, p_.scale);
   }
 
   void load(const Side& x, Index origin, const Range& keys, bool finite_only) const {
@@ -169,7 +164,7 @@ class PanelProducts {
     } else {
       load_into(x.tile.from_key(keys.begin), keys.begin, keys.end);
     }
-    if (x.product.pack_tile != nullptr) x.product.pack_tile(x.tile, keys, dim);
+    if (x.pack_tile != nullptr) x.pack_tile(x.tile, keys, dim);
   }
 
   // The next tile. After the last: the output, and the queries of the block that probably follows.

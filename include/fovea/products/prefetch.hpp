@@ -5,130 +5,111 @@
 // then leave them idle, so micro-kernels spread them over their own steps.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/core/arena.hpp"
 
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-// Addresses are integers here, since a prefetch may point anywhere.
-FOVEA_INLINE void prefetch(Index address) {
-  // Into L2: into L1 is up to a third slower on Zen 4.
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-}
-
-// A queue of rows of memory, and a cursor in it.
+// A queue of spans of memory. Addresses are integers here, since a prefetch may point anywhere.
 class PrefetchStream {
  public:
-  explicit PrefetchStream(Arena& arena) : first_(arena.take<Segment>(capacity)) {}
-
-  FOVEA_INLINE void clear() {
-    segment_ = last_ = first_;
-    next_ = end_ = bytes_ = 0;
-  }
-
-  // Queues `rows` rows of `bytes` each. Past the capacity, the rest is left to
-  // the hardware.
-  FOVEA_INLINE void add(const char* data, Index bytes, Index pitch, Index rows) {
-    if (last_ == first_ + capacity) return;
-    const auto address = reinterpret_cast<Index>(data);
-    *last_++ = pitch == bytes ? Segment{address, bytes * rows, 0, 1}
-                              : Segment{address, bytes, pitch, rows};
-    bytes_ += bytes * rows;
-  }
-
-  FOVEA_INLINE Index bytes() const { return bytes_; }
-
-  // Where the caller is to prefetch the next `bytes`.
-  FOVEA_INLINE Index take(Index bytes) {
-    if (2 * (end_ - next_) < bytes && !find_row(bytes)) return reinterpret_cast<Index>(first_);
-    return (next_ += bytes) - bytes;
-  }
-
- private:
-  struct Segment {
-    Index address, bytes, pitch, rows;
+  // The last `-offset` bytes before `end`. Counting up to 0 saves each step a comparison.
+  struct Span {
+    Index end, offset;
   };
 
-  static constexpr Index capacity = 2560;
-
-  // Moves to a row that has half of `bytes` left, and fetches what it passes. Fails if that was
-  // enough, or if there is none.
-  FOVEA_NOINLINE bool find_row(Index bytes) {
-    for (Index fetched = 0; 2 * (end_ - next_) < bytes;) {
-      for (next_ &= -cache_line; next_ < end_; next_ += cache_line, fetched += cache_line)
-        prefetch(next_);
-      if (segment_ == last_ || fetched >= bytes + cache_line) return false;
-      next_ = segment_->address & -cache_line;
-      end_ = segment_->address + segment_->bytes;
-      segment_->address += segment_->pitch;
-      if (--segment_->rows == 0) ++segment_;
-    }
-    return true;
-  }
-
-  Segment *first_, *segment_ = nullptr, *last_ = nullptr;
-  Index next_ = 0, end_ = 0, bytes_ = 0;
-};
-
-// Some steps' worth of both streams, in registers.
-template <int Lines>
-struct Lookahead {
-  FOVEA_INLINE void fetch() {
-    FOVEA_UNROLL
-    for (int i = 0; i < Lines; ++i, first += stride) {
-      prefetch(first);
-      prefetch(first + distance);
-    }
-  }
-
-  Index first, distance, stride;
-};
-
-class Prefetcher {
- public:
-  explicit Prefetcher(Arena& arena) : streams{PrefetchStream(arena), PrefetchStream(arena)} {}
+  explicit PrefetchStream(Arena& arena) : first_(arena.take<Span>(capacity)) {}
 
   FOVEA_INLINE void clear() {
-    for (PrefetchStream& stream : streams) stream.clear();
+    next_ = last_ = first_;
+    bytes = 0;
+    rest = {idle().end, -1};
   }
 
-  // Each stream is to fetch `bytes` during this much work, in any unit.
-  FOVEA_INLINE void pace(Index bytes, Index work) { rate_ = (bytes << 16) / work; }
-
-  // Fetches the share of `work`, once a few lines are owed.
-  FOVEA_INLINE void fetch(Index work) {
-    if ((owed_ += bytes_for(work)) < 4 * cache_line) return;
-    fetch_bytes(owed_);
-    owed_ = 0;
+  // Queues `rows` rows of `size` bytes. Past the capacity, they are left to the hardware.
+  FOVEA_INLINE void add(const char* data, Index size, Index pitch, Index rows) {
+    bytes += size * rows;
+    if (pitch == size) size *= rows, rows = 1;
+    for (Index row = 0; row < rows && last_ != first_ + capacity; ++row)
+      *last_++ = {reinterpret_cast<Index>(data) + row * pitch + size, -size};
   }
 
-  // For a loop that fetches `Lines` of each stream in each of its `steps` of `work`.
-  template <int Lines>
-  FOVEA_INLINE Lookahead<Lines> look_ahead(Index work, Index steps) {
-    const Index wanted = (bytes_for(work) + Lines - 1) / Lines;
-    const Index stride = min(wanted, cache_line);
-    if (__builtin_expect(wanted > stride, 0)) fetch_bytes((wanted - stride) * Lines * steps);
-    const Index first = streams[0].take(stride * Lines * steps);
-    return {first, streams[1].take(stride * Lines * steps) - first, stride};
+  FOVEA_INLINE void start_at(Index byte) {
+    for (Span span{0, byte}; span.offset >= 0; rest = span) span = following(span);
   }
 
-  // Two at once read a tenth faster than one after the other.
-  PrefetchStream streams[2];
+  // Fetches a line of `span`, a copy of `rest`, and moves on by up to a line.
+  FOVEA_INLINE void fetch(Span& span, Index stride) {
+    prefetch(span.end + span.offset);
+    if (__builtin_expect((span.offset += stride) < 0, 1)) return;
+    const Span done = span;
+    span = following(done);
+    // The strides may miss the lines at the edges.
+    prefetch(done.end - 1);
+    prefetch(span.end + span.offset - done.offset);
+  }
+
+  Index bytes = 0;  // that were queued
+  Span rest{};      // of the span in hand
 
  private:
-  FOVEA_INLINE Index bytes_for(Index work) const { return (work * rate_ + 0xffff) >> 16; }
+  static constexpr Index capacity = 2560;
 
-  FOVEA_NOINLINE void fetch_bytes(Index bytes) {
-    for (PrefetchStream& stream : streams) {
-      const Index first = stream.take(bytes);
-      for (Index i = 0; i < bytes; i += cache_line) prefetch(first + i);
-    }
+  // Into L2: into L1 is up to a third slower on Zen 4.
+  FOVEA_INLINE static void prefetch(Index address) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-no-int-to-ptr)
   }
 
-  Index rate_ = 0, owed_ = 0;
+  // An empty queue goes round its own memory.
+  FOVEA_INLINE Span idle() const { return {reinterpret_cast<Index>(first_) + 512, -512}; }
+
+  FOVEA_INLINE Span following(const Span& done) {
+    const Span next = next_ != last_ ? *next_++ : idle();
+    return {next.end, next.offset + done.offset};
+  }
+
+  Span *first_, *next_ = nullptr, *last_ = nullptr;
+};
+
+// Two streams at once read a tenth faster than one. More gain nothing.
+struct Prefetcher {
+  explicit Prefetcher(Arena& arena) : streams{PrefetchStream(arena), PrefetchStream(arena)} {}
+
+  FOVEA_INLINE void clear() { streams[0].clear(), streams[1].clear(); }
+  // Each stream is to fetch `bytes` during this much work, in any unit.
+  FOVEA_INLINE void pace(Index bytes, Index work) { rate = (bytes << 16) / work; }
+
+  PrefetchStream streams[2];
+  Index rate = 0;
+};
+
+// The streams' places, in registers, for a loop whose steps each do some `work`. A step fetches
+// `Lines` of each stream, or if that is 0 as many as it needs.
+template <Index Lines = 0>
+class Lookahead {
+ public:
+  FOVEA_INLINE Lookahead(Prefetcher& ahead, Index work)
+      : streams_(ahead.streams),
+        rest_{streams_[0].rest, streams_[1].rest},
+        lines_(Lines != 0 ? Lines : 1 + (work * ahead.rate >> 16) / cache_line),
+        stride_(ceil_div((work * ahead.rate + 0xffff) >> 16, lines_)) {}
+  FOVEA_INLINE ~Lookahead() { streams_[0].rest = rest_[0], streams_[1].rest = rest_[1]; }
+
+  FOVEA_INLINE void fetch() {
+    FOVEA_UNROLL
+    for (Index i = 0; i < Lines; ++i) fetch_line();
+    for (Index i = Lines; i < lines_; ++i) fetch_line();
+  }
+
+ private:
+  FOVEA_INLINE void fetch_line() {
+    streams_[0].fetch(rest_[0], stride_);
+    streams_[1].fetch(rest_[1], stride_);
+  }
+
+  PrefetchStream* streams_;
+  PrefetchStream::Span rest_[2];
+  Index lines_, stride_;
 };
 
 }  // namespace FOVEA_ABI

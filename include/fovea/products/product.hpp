@@ -10,6 +10,7 @@
 #pragma once
 
 #include "fovea/cache/slot_map.hpp"
+#include "fovea/format/convert.hpp"
 #include "fovea/products/prefetch.hpp"
 
 namespace fovea::detail {
@@ -47,9 +48,10 @@ struct FloatTile {
   }
 };
 
-// The kind that a task has chosen.
+// How a task reads one of K and V, and the kind of product that it has chosen for it.
 template <class Operands>
-struct Product {
+struct Method {
+  ReadLines read;
   void (*pack_queries)(const Queries& queries, Index dim, float scale);
   void (*pack_tile)(const FloatTile& tile, const Range& keys, Index dim);
   void (*multiply[4])(const Operands& x, Prefetcher& ahead);  // for N = 1 to 4

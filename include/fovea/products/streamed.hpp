@@ -18,43 +18,36 @@ inline namespace FOVEA_ABI {
 // Constants, so that one register addresses all of a micro-kernel's rows.
 inline constexpr Index score_pitch = skewed(max_tile_keys + 32), query_pitch = skewed(max_head_dim);
 
-inline constexpr float unchanged[] = {1, 1, 1, 1};
-
-// data[row][pitch]
+// data[row][score_pitch]
 struct RowScores {
   float* data;
-  Index rows, keys, pitch;
+  Index rows, keys;
 
-  FOVEA_INLINE float* row(Index i) const { return data + i * pitch; }
+  FOVEA_INLINE float* row(Index i) const { return data + i * score_pitch; }
 };
+
+// A piece has up to this many keys, or if the tensor is feature-major this many features.
+inline constexpr Index piece_keys = 64, piece_features = max_lanes;
 
 // A piece of a tile, of one head. Its live blocks lie side by side, and a short one is filled up
 // with hidden keys. A format with token scales is read as bare codes.
 struct StreamOperands {
-  const char* const* keys;  // keys[i] + offset is key i. Up to the tile's length, the last repeats
-  Index offset;
+  const char* data;
+  const Index* keys;    // key i is at data + keys[i]. The first piece_keys may always be read
   Index feature_pitch;  // in bytes, if the tensor is feature-major
   Index count, dim;
 
   float* scores;    // [row][score_pitch]
   float* features;  // [row][pitch]: the queries in qk, and the accumulators in pv
   Index pitch;
-  // For each row, the factor of what the product adds to. Null in qk, unless it goes on with a sum.
-  const float* rescale;
-  float* scratch;  // of streamed_scratch_floats
+  bool continues;  // qk adds to the scores of earlier features
 };
 
-FOVEA_INLINE constexpr Index streamed_scratch_floats(Index dim) { return 8 * padded(dim); }
-
-// A piece has up to this many keys, or if the tensor is feature-major this many features.
-inline constexpr Index piece_keys = 64, piece_features = max_lanes;
-
-// For a loop of `steps` that each read `Values` values of the cache, which is Decode's unit of
-// work.
+// For a loop that reads `Values` values of the cache in each step.
 template <class F, Index Values>
-FOVEA_INLINE auto look_ahead(Prefetcher& ahead, Index steps) {
+FOVEA_INLINE auto look_ahead(Prefetcher& ahead) {
   constexpr Index bytes = ceil_div(bytes_in<F>(Values * quant_block), quant_block);
-  return ahead.look_ahead<ceil_div(bytes, 2 * cache_line)>(Values, steps);
+  return Lookahead<ceil_div(bytes, 2 * cache_line)>(ahead, bytes);
 }
 
 // The base of the products on integer codes. Fewer keys than a piece would not repay the rounding.
@@ -74,18 +67,18 @@ inline constexpr bool has_byte_scores = [] {
 }();
 
 template <class Isa, class F, int... Key>
-FOVEA_INLINE VecOf<Isa> gather_scales(const char* const* keys, Index offset,
+FOVEA_INLINE VecOf<Isa> gather_scales(const Index* keys, const char* data,
                                       std::integer_sequence<int, Key...> /*lanes*/) {
   // Built in a register: a vector load would wait for small stores to reach the cache.
   using Halves __attribute__((vector_size(2 * sizeof...(Key)))) = std::uint16_t;
-  const Halves bits{scale_of<F>(keys[Key] + offset).bits...};
+  const Halves bits{scale_of<F>(data + keys[Key]).bits...};
   return Isa::load(reinterpret_cast<const f16*>(&bits));
 }
 
 // The scales of one block of each of a vector of keys.
 template <class Isa, class F>
-FOVEA_INLINE VecOf<Isa> gather_scales(const char* const* keys, Index offset) {
-  return gather_scales<Isa, F>(keys, offset, std::make_integer_sequence<int, Isa::lanes>{});
+FOVEA_INLINE VecOf<Isa> gather_scales(const Index* keys, const char* data) {
+  return gather_scales<Isa, F>(keys, data, std::make_integer_sequence<int, Isa::lanes>{});
 }
 
 template <class Isa, class F, int Rows>

@@ -22,17 +22,18 @@ struct StreamedColumnsQk : StreamedColumns {
     // Few enough lines that a power-of-two pitch does not overflow one set of the L1 cache.
     constexpr Index depth = 8;
     const StreamOperands x = operands;  // a copy that the stores cannot alias
-    for (int r = 0; r < Rows && x.rescale == nullptr; ++r)
+    for (int r = 0; r < Rows && !x.continues; ++r)
       fill_row<Isa>(x.scores + r * score_pitch, x.count, 0);
+    auto next = look_ahead<F, depth * key_block>(ahead);
     for (Index first = 0; first < x.dim; first += depth) {
       for (Index key = 0; key < x.count; key += key_block) {
-        look_ahead<F, depth * key_block>(ahead, 1).fetch();
+        next.fetch();
         const auto scores = [&](int i) FOVEA_INLINE_LAMBDA {
           return x.scores + i / width * score_pitch + key + i % width * Isa::lanes;
         };
         auto sums = Vectors<Isa, Rows * width>::of(
             [&](int i) FOVEA_INLINE_LAMBDA { return Isa::load(scores(i)); });
-        const char* const block = x.keys[key] + x.offset;
+        const char* const block = x.data + x.keys[key];
         for (Index feature = first; feature < min(first + depth, x.dim); ++feature) {
           StreamKernels<Isa, F, Rows>::template add<width>(
               sums,
@@ -57,30 +58,26 @@ struct StreamedColumnsPv : StreamedColumns {
   template <int Rows>
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
     using Kernels = StreamKernels<Isa, F, Rows>;
-    constexpr Index run = 16 * key_block;  // keys in a look ahead
+    auto next = look_ahead<F, Kernels::abreast * key_block>(ahead);
     const StreamOperands x = operands;
     float dots[4 * piece_features] = {};
     for (Index first = 0; first < x.dim; first += Kernels::abreast) {
       // Past the last feature, repeat it: those sums land in the padding.
-      Index offsets[4];
+      const char* lines[4];
       FOVEA_UNROLL
       for (int i = 0; i < Kernels::abreast; ++i)
-        offsets[i] = x.offset + min(first + i, x.dim - 1) * x.feature_pitch;
+        lines[i] = x.data + min(first + i, x.dim - 1) * x.feature_pitch;
       auto sums = Vectors<Isa, Rows * Kernels::abreast>::filled(0);
-      for (Index key = 0; key < x.count;) {
-        const Index end = min(key + run, x.count);
-        auto next = look_ahead<F, Kernels::abreast * key_block>(ahead, (end - key) / key_block);
-        do {
-          next.fetch();
-          Kernels::template add_dots<key_block>(
-              sums, [&](int i) FOVEA_INLINE_LAMBDA { return x.keys[key] + offsets[i]; },
-              x.scores + key, score_pitch);
-        } while ((key += key_block) < end);
+      for (Index key = 0; key < x.count; key += key_block) {
+        next.fetch();
+        Kernels::template add_dots<key_block>(
+            sums, [&](int i) FOVEA_INLINE_LAMBDA { return x.keys[key] + lines[i]; }, x.scores + key,
+            score_pitch);
       }
       Kernels::store_dots(sums, dots + first, piece_features);
     }
     for (int r = 0; r < Rows; ++r)
-      blend_row<Isa>(x.features + r * x.pitch, x.rescale[r], dots + r * piece_features, 1, x.dim);
+      blend_row<Isa>(x.features + r * x.pitch, 1, dots + r * piece_features, 1, x.dim);
   }
 };
 

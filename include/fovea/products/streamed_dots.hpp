@@ -68,21 +68,21 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
     constexpr int width = Isa::Tuning::decode_sums / 8;
     constexpr int keys = width * lanes;
     const StreamOperands x = operands;  // a copy that the stores cannot alias
+    auto next = look_ahead<F, keys * quant_block>(ahead);
     for (Index key = 0; key < x.count; key += keys) {
-      auto next = look_ahead<F, keys * quant_block>(ahead, x.dim / quant_block);
       auto scores = Vectors<Isa, Rows * width>::filled(0);
-      Index offset = x.offset;
+      const char* data = x.data;
       for (const float* q = x.features; q != x.features + x.dim;
-           q += quant_block, offset += Base::block_bytes) {
+           q += quant_block, data += Base::block_bytes) {
         next.fetch();
         auto sums = Vectors<Isa, Rows * width>::of([&](int i) FOVEA_INLINE_LAMBDA {
           return Isa::splat(q[i / width * query_pitch + start_at]);
         });
         Base::template add_byte_dots<8>(sums, [&](const auto& dot, auto& to) FOVEA_INLINE_LAMBDA {
-          add_block<Rows, width>(dot, to, x.keys + key, offset, q);
+          add_block<Rows, width>(dot, to, x.keys + key, data, q);
         });
         const auto scales = Vectors<Isa, width>::of([&](int v) FOVEA_INLINE_LAMBDA {
-          return gather_scales<Isa, F>(x.keys + key + v * lanes, offset);
+          return gather_scales<Isa, F>(x.keys + key + v * lanes, data);
         });
         FOVEA_UNROLL
         for (int i = 0; i < Rows * width; ++i) {
@@ -107,7 +107,7 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
 
   template <int Rows, int Width, class Dot>
   FOVEA_INLINE static void add_block(const Dot& dot, Vectors<Isa, Rows * Width>& sums,
-                                     const char* const* keys, Index offset, const float* q) {
+                                     const Index* keys, const char* data, const float* q) {
     Vectors<Isa, 4> stored[static_cast<unsigned>(Width)];
     FOVEA_UNROLL
     for (int word = 0; word < 8; ++word) {
@@ -115,7 +115,7 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
       const auto codes = Vectors<Isa, Width>::of([&](int v) FOVEA_INLINE_LAMBDA {
         if (word == 0 || (word == 4 && F::code_offset(1) != F::code_offset(0))) {
           stored[v] = Vectors<Isa, 4>::of([&](int i) FOVEA_INLINE_LAMBDA {
-            return Isa::load_quads(keys + v * lanes + i, 4, offset + F::code_offset(half));
+            return Isa::load_quads(keys + v * lanes + i, 4, data + F::code_offset(half));
           });
           transpose(stored[v]);
         }
@@ -154,28 +154,29 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
 
   template <int Rows>
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
-    StreamOperands x = operands;  // a copy that the stores cannot alias
-    auto* const blocks = reinterpret_cast<Block*>(x.scratch);
+    const StreamOperands x = operands;  // a copy that the stores cannot alias
+    Block blocks[F::token_scales ? 1 : max_head_dim / quant_block];
     const Index scaled = F::token_scales ? 1 : x.dim / quant_block;
     // Unsigned weights cannot carry a scale's sign, so the rare negative ones take a second pass.
     for (int pass = 0; pass < 2; ++pass) {
       const float sign = pass == 0 ? 1 : -1;
       Vec signs = Isa::splat(0);
-      for (Index b = 0; b < scaled; ++b) round_weights<Rows>(x, b, sign, blocks[b], signs);
+      for (Index b = 0; b < scaled; ++b) round_weights<Rows>(x, b, sign, blocks[b], signs, ahead);
       for (Index b = 0; b * quant_block < x.dim; ++b) {
         FOVEA_UNROLL
         for (int part = 0; part < 16 / lanes; ++part)
           add_part<Rows>(x, b, part, blocks[F::token_scales ? 0 : b], ahead);
       }
       if (signed_weights() || !__builtin_signbit(reduce<Isa, LargerSize>(signs))) return;
-      x.rescale = unchanged;
     }
   }
 
  private:
   // In 7 bits, the weights of more keys would not keep the error under the bound.
   static constexpr int keys = piece_keys;
-  static constexpr int vectors = keys / lanes;
+  // In 32nds, of the time and so of the prefetches.
+  static constexpr int rounding_share = F::token_scales ? 0 : 14;
+  static constexpr int group = 4 * max(lanes, 8);
 
   // One operand of a dot is unsigned: the codes if they can be.
   static constexpr bool signed_weights() { return F::least_code >= Isa::least_byte; }
@@ -185,7 +186,6 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     float words[4][keys / 4];
     float steps[max_lanes], starts[max_lanes];
   };
-  static_assert(sizeof(Block) <= 4 * streamed_scratch_floats(quant_block));
 
   FOVEA_INLINE static Index first_key(Index word) {
     return (word & -lanes) * 4 + (word & (lanes - 1));
@@ -193,30 +193,32 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
 
   template <int Rows>
   FOVEA_INLINE static void round_weights(const StreamOperands& x, Index index, float sign,
-                                         Block& block, Vec& signs) {
+                                         Block& block, Vec& signs, Prefetcher& ahead) {
     const auto signed_part = [&](Vec factor) FOVEA_INLINE_LAMBDA {
       if (signed_weights()) return factor;
       signs = LargerSize<Isa>::of(signs, factor);
       return size_of<Isa>(Isa::max(Isa::splat(0), factor * Isa::splat(sign)));  // never -0
     };
-    const auto scales = Vectors<Isa, vectors>::of([&](int v) FOVEA_INLINE_LAMBDA {
-      if (v * lanes >= x.count) return Isa::splat(0);  // those weights are another piece's
-      if constexpr (F::block > 1)
-        return signed_part(
-            gather_scales<Isa, F>(x.keys + v * lanes, x.offset + index * Base::block_bytes));
-      return Isa::splat(1);
-    });
-    const auto weight = [&](int r, int v) FOVEA_INLINE_LAMBDA {
-      const Vec w = Isa::load(x.scores + r * score_pitch + v * lanes);
-      return F::token_scales ? signed_part(w) : w;  // which has its token's scale already
-    };
+    float scaled[4][keys];
     auto sizes = Vectors<Isa, Rows>::filled(0);
-    FOVEA_UNROLL
-    for (int i = 0; i < vectors * Rows; ++i) {
-      Vec size = weight(i % Rows, i / Rows) *
-                 (signed_weights() ? size_of<Isa>(scales[i / Rows]) : scales[i / Rows]);
-      if (signed_weights() && F::token_scales) size = size_of<Isa>(size);
-      sizes[i % Rows] = i < Rows ? size : LargerSize<Isa>::of(sizes[i % Rows], size);
+    auto next = look_ahead<F, rounding_share * lanes>(ahead);
+    for (Index key = 0; key < x.count; key += lanes) {
+      if constexpr (F::block > 1) next.fetch();
+      Vec scales = Isa::splat(1);
+      if constexpr (F::block > 1)
+        scales =
+            signed_part(gather_scales<Isa, F>(x.keys + key, x.data + index * Base::block_bytes));
+      FOVEA_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        Vec weights = Isa::load(x.scores + r * score_pitch + key);  // with any token scales
+        weights = F::token_scales ? signed_part(weights) : weights * scales;
+        Isa::store(scaled[r] + key, weights);
+        sizes[r] =
+            LargerSize<Isa>::of(sizes[r], signed_weights() ? size_of<Isa>(weights) : weights);
+      }
+    }
+    for (Index key = x.count; key % group != 0; key += lanes) {
+      for (int r = 0; r < Rows; ++r) Isa::store(scaled[r] + key, Isa::splat(0));
     }
     const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0],
                                    (signed_weights() ? 127 : Isa::most_byte) - 0.01F);
@@ -224,17 +226,18 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     const auto factors = lanes_of<Isa>(quantizer.factor);
     auto totals = Vectors<Isa, Rows>::filled(0);
     FOVEA_UNROLL
-    for (int i = 0; i < vectors / 4 * Rows; ++i) {
-      const int r = i % Rows;
-      const int first = i / Rows * 4;
-      const Vec word = integer_word<Isa, 4, signed_weights()>(
-          [&](int j)
-              FOVEA_INLINE_LAMBDA { return Isa::opaque(weight(r, first + j) * scales[first + j]); },
-          [&](int) FOVEA_INLINE_LAMBDA { return Isa::splat(factors.at[r]); });
-      Isa::store(block.words[r] + i / Rows * lanes, word);
-      if (F::zero_code != 0)
-        totals[r] =
-            Isa::dot_i8(Isa::splat(bit_cast<float>(0x01010101U * F::zero_code)), word, totals[r]);
+    for (Index key = 0; key < keys; key += 4 * lanes) {
+      if ((key & -group) >= x.count) break;
+      FOVEA_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const Vec word = integer_word<Isa, 4, signed_weights()>(
+            [&](int j) FOVEA_INLINE_LAMBDA { return Isa::load(scaled[r] + key + j * lanes); },
+            [&](int) FOVEA_INLINE_LAMBDA { return Isa::splat(factors.at[r]); });
+        Isa::store(block.words[r] + key / 4, word);
+        if (F::zero_code != 0)
+          totals[r] =
+              Isa::dot_i8(Isa::splat(bit_cast<float>(0x01010101U * F::zero_code)), word, totals[r]);
+      }
     }
     const auto negate = [](auto total) FOVEA_INLINE_LAMBDA { return 0U - total; };
     if (F::zero_code != 0)
@@ -246,22 +249,20 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
   FOVEA_INLINE static void add_part(const StreamOperands& x, Index index, int part,
                                     const Block& block, Prefetcher& ahead) {
     constexpr bool crossed = Isa::interleaves_halves && F::code_offset(1) == F::code_offset(0) + 16;
-    auto next = look_ahead<F, 32 * 2 * lanes>(
-        ahead, ceil_div(x.count, 4 * max(lanes, 8)) * max(lanes / 8, 1));
-    const Index offset = x.offset + index * Base::block_bytes;
+    auto next = look_ahead<F, (32 - rounding_share) * 2 * lanes>(ahead);
+    const char* const data = x.data + index * Base::block_bytes;
     auto sums = Vectors<Isa, 2 * Rows>::of([&](int i) FOVEA_INLINE_LAMBDA {
       return Isa::splat(F::zero_code != 0 ? block.starts[i / 2] : 0);
     });
-    const auto add_word = [&](const auto& dot, auto& to, const char* const* rows,
+    const auto add_word = [&](const auto& dot, auto& to, const Index* rows,
                               Index word) FOVEA_INLINE_LAMBDA {
       Vectors<Isa, 2> codes;
       if constexpr (crossed) {
-        Isa::interleave_halves(rows, lanes, offset + F::code_offset(0), part, codes.at);
+        Isa::interleave_halves(rows, lanes, data + F::code_offset(0), part, codes.at);
       } else {
         codes = Vectors<Isa, 2>::of([&](int half) FOVEA_INLINE_LAMBDA {
           return Base::codes_of(
-              Isa::load_interleaved(rows, lanes, offset + F::code_offset(half) + part * lanes),
-              half);
+              Isa::load_interleaved(rows, lanes, data + F::code_offset(half) + part * lanes), half);
         });
       }
       FOVEA_UNROLL
@@ -287,8 +288,8 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
                          : Isa::template odds<2>(sums[i & -2], sum);
       float* const total =
           x.features + i / 2 * x.pitch + index * quant_block + i % 2 * 16 + part * lanes;
-      const Vec kept = Isa::opaque(Isa::load(total) * Isa::splat(x.rescale[i / 2]));
-      Isa::store(total, Isa::fma(Isa::from_integers(sum), Isa::splat(block.steps[i / 2]), kept));
+      Isa::store(total, Isa::fma(Isa::from_integers(sum), Isa::splat(block.steps[i / 2]),
+                                 Isa::load(total)));
     }
   }
 };

@@ -14,27 +14,25 @@ struct StreamedRowsQk : ProductKind<4> {
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
     using Kernels = StreamKernels<Isa, F, Rows>;
     constexpr int keys = Kernels::abreast;
-    constexpr int step = 32, run = 8;   // features in a step; keys in a look ahead
+    constexpr int step = 32;            // features
     const StreamOperands x = operands;  // a copy that the stores cannot alias
-    for (Index key = 0; key < x.count;) {
-      auto next = look_ahead<F, keys * step>(ahead, run / keys * ceil_div(x.dim, step));
-      do {
-        auto sums = Vectors<Isa, Rows * keys>::filled(0);
-        Index offset = x.offset;
-        const auto line = [&](int i) FOVEA_INLINE_LAMBDA { return x.keys[key + i] + offset; };
-        const float* query = x.features;
-        if (F::block == 1 && padded(x.dim) % step != 0) {
-          next.fetch();
-          Kernels::template add_dots<max_lanes>(sums, line, query, query_pitch);
-          query += max_lanes;
-          offset += bytes_in<F>(max_lanes);
-        }
-        for (; query < x.features + x.dim; query += step, offset += bytes_in<F>(step)) {
-          next.fetch();
-          Kernels::template add_dots<step>(sums, line, query, query_pitch);
-        }
-        Kernels::store_dots(sums, x.scores + key, score_pitch);
-      } while ((key += keys) % run != 0);
+    auto next = look_ahead<F, keys * step>(ahead);
+    for (Index key = 0; key < x.count; key += keys) {
+      auto sums = Vectors<Isa, Rows * keys>::filled(0);
+      const char* data = x.data;
+      const auto line = [&](int i) FOVEA_INLINE_LAMBDA { return data + x.keys[key + i]; };
+      const float* query = x.features;
+      if (F::block == 1 && padded(x.dim) % step != 0) {
+        next.fetch();
+        Kernels::template add_dots<max_lanes>(sums, line, query, query_pitch);
+        query += max_lanes;
+        data += bytes_in<F>(max_lanes);
+      }
+      for (; query < x.features + x.dim; query += step, data += bytes_in<F>(step)) {
+        next.fetch();
+        Kernels::template add_dots<step>(sums, line, query, query_pitch);
+      }
+      Kernels::store_dots(sums, x.scores + key, score_pitch);
     }
   }
 };
@@ -52,13 +50,12 @@ struct StreamedRowsPv : ProductKind<4> {
  private:
   // A block's scale costs less in a vector of weights than in each vector of codes.
   template <int Rows>
-  FOVEA_INLINE static void scale_weights(const StreamOperands& x, Index offset) {
+  FOVEA_INLINE static void scale_weights(const StreamOperands& x, const char* data, float* to) {
     for (Index key = 0; key < x.count; key += Isa::lanes) {
-      const auto scales = gather_scales<Isa, F>(x.keys + key, offset);
+      const auto scales = gather_scales<Isa, F>(x.keys + key, data);
       FOVEA_UNROLL
       for (int r = 0; r < Rows; ++r)
-        Isa::store(x.scratch + r * piece_keys + key,
-                   Isa::load(x.scores + r * score_pitch + key) * scales);
+        Isa::store(to + r * piece_keys + key, Isa::load(x.scores + r * score_pitch + key) * scales);
     }
   }
 
@@ -70,16 +67,21 @@ struct StreamedRowsPv : ProductKind<4> {
     constexpr Index width = Width * Isa::lanes;
     constexpr int step = width <= 16 ? 4 : 2;  // keys
     const StreamOperands x = operands;
-    for (; first + width <= padded(x.dim); first += width) {
-      const Index offset = x.offset + bytes_in<F>(first);
+    float scaled[4 * piece_keys];
+    for (auto next = look_ahead<F, step * width>(ahead); first + width <= padded(x.dim);
+         first += width) {
+      const char* const data = x.data + bytes_in<F>(first);
       const Index within = width < F::block ? (first & (F::block - 1)) / Isa::lanes : 0;
       if constexpr (F::block > 1) {
         static_assert(width <= F::block);
-        if (within == 0) scale_weights<Rows>(x, offset);
+        if (within == 0) scale_weights<Rows>(x, data, scaled);
       }
-      auto next = look_ahead<F, step * width>(ahead, x.count / step);
-      auto sums = Vectors<Isa, Rows * Width>::filled(0);
-      const float* const weights = F::block > 1 ? x.scratch : x.scores;
+      const auto total = [&](int i) FOVEA_INLINE_LAMBDA {
+        return x.features + i / Width * x.pitch + first + i % Width * Isa::lanes;
+      };
+      auto sums = Vectors<Isa, Rows * Width>::of(
+          [&](int i) FOVEA_INLINE_LAMBDA { return Isa::load(total(i)); });
+      const float* const weights = F::block > 1 ? scaled : x.scores;
       for (Index key = 0; key < x.count; key += step) {
         next.fetch();
         FOVEA_UNROLL
@@ -87,7 +89,7 @@ struct StreamedRowsPv : ProductKind<4> {
           Kernels::template add<Width>(
               sums,
               [&](int i) FOVEA_INLINE_LAMBDA {
-                return decode<Isa, F, false>(x.keys[key + j] + offset, within + i);
+                return decode<Isa, F, false>(data + x.keys[key + j], within + i);
               },
               [&](int r) FOVEA_INLINE_LAMBDA {
                 return Isa::factor(
@@ -96,10 +98,7 @@ struct StreamedRowsPv : ProductKind<4> {
         }
       }
       FOVEA_UNROLL
-      for (int i = 0; i < Rows * Width; ++i) {
-        float* const total = x.features + i / Width * x.pitch + first + i % Width * Isa::lanes;
-        Isa::store(total, Isa::fma(Isa::load(total), Isa::splat(x.rescale[i / Width]), sums[i]));
-      }
+      for (int i = 0; i < Rows * Width; ++i) Isa::store(total(i), sums[i]);
     }
     if constexpr (Width > 1 && width > max(F::block, max_lanes))
       add_features<Rows, Width / 2>(operands, first, ahead);

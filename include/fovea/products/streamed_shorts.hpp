@@ -31,15 +31,15 @@ struct StreamedShortsQk : StreamedCodes {
     using Kernels = StreamKernels<Isa, F, Rows>;
     constexpr int keys = Kernels::abreast;
     const StreamOperands x = operands;  // a copy that the stores cannot alias
+    auto next = look_ahead<F, keys * quant_block>(ahead);
     for (Index key = 0; key < x.count; key += keys) {
-      auto next = look_ahead<F, keys * quant_block>(ahead, x.dim / quant_block);
       auto sums = Vectors<Isa, Rows * keys>::filled(0);
-      Index offset = x.offset;
+      const char* data = x.data;
       for (const float* q = x.features; q != x.features + x.dim / 2; q += quant_block / 2) {
         next.fetch();
         FOVEA_UNROLL
-        for (int i = 0; i < keys; ++i) add_block<Rows>(x.keys[key + i] + offset, q, &sums[i]);
-        offset += bytes_in<F>(quant_block);
+        for (int i = 0; i < keys; ++i) add_block<Rows>(data + x.keys[key + i], q, &sums[i]);
+        data += bytes_in<F>(quant_block);
       }
       FOVEA_UNROLL
       for (int i = 0; i < Rows * keys; ++i) {

@@ -1,20 +1,22 @@
-// The scales and zero points of an int8 cache, in Decode. Its products read bare codes:
+// The scales s and zero points z of an int8 cache, in Decode. Its products read bare codes:
 //
 //   q . (codes - z) s = (q . codes - z sum(q)) s
 //   sum of w (codes - z) s = sum of (w s) codes - sum of (w s) z
 #pragma once
 
+#include "fovea/problem/task.hpp"
 #include "fovea/products/streamed_tile.hpp"
 
 namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
-// Those of one head's keys in a pass.
-template <class Isa>
-class TokenScales {
- public:
-  FOVEA_NOINLINE TokenScales(const Operand& x, const LiveKeys& live, const Range& keys, Index head,
-                             bool finite_only) {
+// Calls visit(row, scales, zero points) for each row of the task, with those of its head's `keys`.
+template <class Isa, class Visit>
+FOVEA_INLINE void for_each_scaled_row(const Operand& x, const Task& task, const LiveKeys& live,
+                                      const Range& keys, const Visit& visit) {
+  float scales[max_tile_keys],
+      zero_points[max_tile_keys];  // NOLINT(readability-isolate-declaration)
+  for (Index head = task.groups.begin, row = 0; head < task.groups.end; ++head) {
     const auto gather = [&](const Tensor& t, float* to) {
       fill_row<Isa>(to, keys.size(), 0);
       live.for_each_run(t.given ? keys : Range{}, [&](const Run& run) {
@@ -22,33 +24,43 @@ class TokenScales {
                           to + (run.key - keys.begin));
       });
     };
-    gather(x.scales, scales_);
-    gather(x.zero_points, zero_points_);
-    if (finite_only) zero_non_finite<Isa>(scales_, keys.size());
+    gather(x.scales, scales);
+    gather(x.zero_points, zero_points);
+    for (Index i = 0; i < task.rows.size(); ++i) visit(row++, scales, zero_points);
   }
+}
 
-  FOVEA_INLINE void scale_scores(float* x, Index count, float query_sum) const {
-    for (Index i = 0; i < count; i += Isa::lanes) {
-      const auto bare =
-          Isa::fma(Isa::load(zero_points_ + i), Isa::splat(-query_sum), Isa::load(x + i));
-      Isa::store(x + i, bare * Isa::load(scales_ + i));
-    }
-  }
+template <class Isa>
+FOVEA_NOINLINE void scale_scores(const Operand& k, const Task& task, const LiveKeys& live,
+                                 const Range& keys, const RowScores& scores,
+                                 const float* query_sums) {
+  for_each_scaled_row<Isa>(k, task, live, keys, [&](Index row, const float* s, const float* z) {
+    float* const x = scores.row(row);
+    const auto sum = Isa::splat(-query_sums[row]);
+    for (Index i = 0, count = keys.size(); i < count; i += Isa::lanes)
+      Isa::store(x + i, Isa::fma(Isa::load(z + i), sum, Isa::load(x + i)) * Isa::load(s + i));
+  });
+}
 
-  // Returns what the zero points take from every feature.
-  FOVEA_INLINE float scale_weights(float* x, Index count) const {
+// Also takes the zero points' part from the accumulators.
+template <class Isa>
+FOVEA_NOINLINE void scale_weights(const Operand& v, const Task& task, const LiveKeys& live,
+                                  const Range& keys, const RowScores& weights, bool finite_only,
+                                  float* accumulators) {
+  for_each_scaled_row<Isa>(v, task, live, keys, [&](Index row, float* s, const float* z) {
+    if (finite_only) zero_non_finite<Isa>(s, keys.size());
+    float* const x = weights.row(row);
     VecOf<Isa> sum = Isa::splat(0);
-    for (Index i = 0; i < count; i += Isa::lanes) {
-      const auto weight = Isa::opaque(Isa::load(x + i) * Isa::load(scales_ + i));
+    for (Index i = 0, count = keys.size(); i < count; i += Isa::lanes) {
+      const auto weight = Isa::opaque(Isa::load(x + i) * Isa::load(s + i));
       Isa::store(x + i, weight);
-      sum = Isa::opaque(Isa::fma(weight, Isa::load(zero_points_ + i), sum));
+      sum = Isa::opaque(Isa::fma(weight, Isa::load(z + i), sum));
     }
-    return reduce<Isa, Add>(sum);
-  }
-
- private:
-  float scales_[max_tile_keys], zero_points_[max_tile_keys];
-};
+    const Index dim = v.values.extent.feature;
+    if (v.zero_points.given)
+      dequantize_row<Isa>(accumulators + row * padded(dim), dim, {1, reduce<Isa, Add>(sum)});
+  });
+}
 
 }  // namespace FOVEA_ABI
 }  // namespace fovea::detail

@@ -12,65 +12,50 @@ namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
 template <class... Kinds>
-struct Choices {};
+struct Choices {
+  template <class Visit>
+  FOVEA_INLINE static void for_each(const Visit& visit) {
+    (visit(Kinds{}), ...);
+  }
+};
 
-// clang-format off
 template <class Isa, class F>
-using FlashQk = Choices<BroadcastDotsQk<Isa, Bf16Dot<Isa>>,
-                        BroadcastDotsQk<Isa, Int16Dot<Isa>>,
+using FlashQk = Choices<BroadcastDotsQk<Isa, Bf16Dot<Isa>>, BroadcastDotsQk<Isa, Int16Dot<Isa>>,
                         BroadcastQk<Isa>>;
 template <class Isa, class F>
-using FlashPv = Choices<BroadcastDotsPv<Isa, Int8Dot<Isa>>,
-                        BroadcastDotsPv<Isa, Bf16Dot<Isa>>,
-                        BroadcastDotsPv<Isa, Int16Dot<Isa>>,
-                        BroadcastPv<Isa>>;
+using FlashPv = Choices<BroadcastDotsPv<Isa, Int8Dot<Isa>>, BroadcastDotsPv<Isa, Bf16Dot<Isa>>,
+                        BroadcastDotsPv<Isa, Int16Dot<Isa>>, BroadcastPv<Isa>>;
 template <class Isa, class F>
-using DecodeQk = Choices<StreamedDotsQk<Isa, F>,
-                         StreamedShortsQk<Isa, F>,
-                         StreamedColumnsQk<Isa, F>,
-                         StreamedRowsQk<Isa, F>>;
+using DecodeQk = Choices<StreamedDotsQk<Isa, F>, StreamedShortsQk<Isa, F>,
+                         StreamedColumnsQk<Isa, F>, StreamedRowsQk<Isa, F>>;
 template <class Isa, class F>
-using DecodePv = Choices<StreamedDotsPv<Isa, F>,
-                         StreamedColumnsPv<Isa, F>,
-                         StreamedRowsPv<Isa, F>>;
-// clang-format on
-
-inline Use use_of(const Problem& p, const Sequence& s, const Operand& t) {
-  const auto is_bf16 = [](const Operand& x) { return x.values.dtype == DType::bf16; };
-  return {p.precision == Precision::fast,    is_bf16(p.q) && is_bf16(p.k) && is_bf16(p.v),
-          is_feature_major(t.values),        t.zero_points.given,
-          t.values.extent.feature,           s.q_len * p.group,
-          visible_keys(p, s, {0, 1}).count()};
-}
-
-template <class F, class Kind, class Operands>
-FOVEA_INLINE void consider(const Problem& p, const Use& use, Product<Operands>& chosen) {
-  if constexpr (Kind::template takes<F>) {
-    const bool first = chosen.multiply[0] == nullptr && Kind::serves(use);
-    if (p.observe_product != nullptr) p.observe_product(Kind::name, F::dtype, first);
-    if (!first) return;
-    constexpr int most = Kind::most;
-    chosen = {Kind::pack_queries,
-              Kind::pack_tile,
-              {Kind::template multiply<1>, Kind::template multiply<min(2, most)>,
-               Kind::template multiply<min(3, most)>, Kind::template multiply<min(4, most)>}};
-  }
-}
-
-template <class F, class Operands, class... Kinds>
-FOVEA_INLINE void consider_each(Choices<Kinds...> /*kinds*/, const Problem& p, const Use& use,
-                                Product<Operands>& chosen) {
-  (consider<F, Kinds>(p, use, chosen), ...);
-}
+using DecodePv = Choices<StreamedDotsPv<Isa, F>, StreamedColumnsPv<Isa, F>, StreamedRowsPv<Isa, F>>;
 
 // `Static` is the element type of `t`, or void for any.
 template <class Isa, class Operands, template <class, class> class Kinds, class Static>
-Product<Operands> choose_product(const Problem& p, const Sequence& s, const Operand& t) {
-  Product<Operands> chosen{};
-  const Use use = use_of(p, s, t);
+Method<Operands> choose_method(const Problem& p, const Sequence& s, const Operand& t) {
+  const auto is_bf16 = [](const Operand& x) { return x.values.dtype == DType::bf16; };
+  const Use use{p.precision == Precision::fast,    is_bf16(p.q) && is_bf16(p.k) && is_bf16(p.v),
+                is_feature_major(t.values),        t.zero_points.given,
+                t.values.extent.feature,           s.q_len * p.group,
+                visible_keys(p, s, {0, 1}).count()};
+  Method<Operands> chosen{};
   with_format<as_cache, Static>(t.values.dtype, [&](auto format) {
     using F = decltype(format);
-    consider_each<F>(Kinds<Isa, F>{}, p, use, chosen);
+    Kinds<Isa, F>::for_each([&](auto kind) {
+      using Kind = decltype(kind);
+      if constexpr (Kind::template takes<F>) {
+        const bool first = chosen.read == nullptr && Kind::serves(use);
+        if (p.observe_product != nullptr) p.observe_product(Kind::name, F::dtype, first);
+        if (!first) return;
+        constexpr int most = Kind::most;
+        chosen = {read_lines<Isa, F>,
+                  Kind::pack_queries,
+                  Kind::pack_tile,
+                  {Kind::template multiply<1>, Kind::template multiply<min(2, most)>,
+                   Kind::template multiply<min(3, most)>, Kind::template multiply<min(4, most)>}};
+      }
+    });
   });
   return chosen;
 }

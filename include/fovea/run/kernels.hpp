@@ -11,9 +11,9 @@ namespace fovea::detail {
 inline namespace FOVEA_ABI {
 
 // Enough splits for the sequence alone to keep 64 workers busy, if it has `tasks` without them.
-// Each has `least_keys` or more, and a task has at most `rows`. A tile has `tile.end` keys at most,
-// in multiples of `tile.begin`.
-inline Splits choose_splits(const Problem& p, const Sequence& s, const Range& tile,
+// Each has `least_keys` or more, and a task has at most `rows`. A tile has `longest` keys at most,
+// in multiples of `unit`.
+inline Splits choose_splits(const Problem& p, const Sequence& s, Index unit, Index longest,
                             Index least_keys, Index tasks, Index rows) {
   const Range window = visible_keys(p, s, {0, s.q_len}).window;
   const Index first = round_down(window.begin, key_block);
@@ -23,8 +23,8 @@ inline Splits choose_splits(const Problem& p, const Sequence& s, const Range& ti
   const Index count =
       clamp(min(wanted, length / least_keys), 1, most_splits(rows, p.shape.value_dim));
   // As equal as they can be: the schedule takes them to cost the same.
-  const Index tiles = ceil_div(length, count * tile.end);
-  const Index tile_keys = round_up(ceil_div(length, count * tiles), tile.begin);
+  const Index tiles = ceil_div(length, count * longest);
+  const Index tile_keys = round_up(ceil_div(length, count * tiles), unit);
   const Index keys = tiles * tile_keys;
   return {ceil_div(length, keys), first, keys, tile_keys};
 }
@@ -45,7 +45,7 @@ struct FlashKernel {
     // Long enough to repay a merge, and for a causal mask to leave the splits about equal.
     const Index least_keys = 4 * max(Products::tile_keys, s.q_len);
     const Splits splits =
-        choose_splits(p, s, {Products::tile_keys, Products::tile_keys}, least_keys,
+        choose_splits(p, s, Products::tile_keys, Products::tile_keys, least_keys,
                       p.shape.kv_heads * ceil_div(rows, largest), min(largest, rows));
     // Larger blocks convert each tile less often; smaller ones balance better.
     const double fair = tasks_per_worker(job, 1, splits.keys) / 4;
@@ -57,11 +57,8 @@ struct FlashKernel {
 
   template <class K, class V>
   static void run(const Problem& p, const Task& task, Worker<Isa>& worker) {
-    run_with(p, task, worker,
-             {reader_for<Isa, as_cache, K>(p.k.values.dtype),
-              choose_product<Isa, PanelOperands, FlashQk, K>(p, task.sequence, p.k)},
-             {reader_for<Isa, as_cache, V>(p.v.values.dtype),
-              choose_product<Isa, PanelOperands, FlashPv, V>(p, task.sequence, p.v)});
+    run_with(p, task, worker, choose_method<Isa, PanelOperands, FlashQk, K>(p, task.sequence, p.k),
+             choose_method<Isa, PanelOperands, FlashPv, V>(p, task.sequence, p.v));
   }
 
  private:
@@ -79,7 +76,8 @@ struct FlashKernel {
   }
 
   FOVEA_NOINLINE static void run_with(const Problem& p, const Task& task, Worker<Isa>& worker,
-                                      const PanelMethod& k, const PanelMethod& v) {
+                                      const Method<PanelOperands>& k,
+                                      const Method<PanelOperands>& v) {
     Products products(p, task, k, v, worker.scratch());
     worker.for_each_split(task, v.read, [&](const Task& split, const SoftmaxState& state) {
       flash(p, split, products, state);
@@ -95,7 +93,8 @@ struct DecodeKernel {
     return min(Tuning::decode_task_rows, shape.q_heads * shape.max_q_len);
   }
   static Index scratch_bytes(const Shape& shape) {
-    return bytes_for<typename Products::Buffers>(shape, most_rows(shape));
+    return bytes_for<typename Products::Buffers>(shape, most_rows(shape)) +
+           SoftmaxState::bytes(most_rows(shape), shape.value_dim);
   }
 
   static Blocking blocking(const Job& job, const Sequence& s) {
@@ -106,16 +105,17 @@ struct DecodeKernel {
     const bool token_major = is_token_major(p.k.values) || is_token_major(p.v.values);
     const Index tasks = ceil_div(p.shape.kv_heads, token_major ? most_heads : 1) *
                         ceil_div(s.q_len * p.group, rows);
-    const Index least_keys = Products::is_transposed(p) ? max_tile_keys
-                                                        : clamp(Tuning::decode_split_pairs / rows,
-                                                                2 * piece_keys, 4 * piece_keys);
+    const Index least_keys =
+        is_transposed(p) ? max_tile_keys
+                         : clamp(Tuning::decode_split_pairs / rows, 2 * piece_keys, 4 * piece_keys);
     const Splits splits =
-        choose_splits(p, s, {2 * key_block, max_tile_keys}, least_keys, tasks, most_heads * rows);
+        choose_splits(p, s, 2 * key_block, max_tile_keys, least_keys, tasks, most_heads * rows);
     // Heads whose tiles lie side by side are walked together, unless that would idle a worker.
     const bool small_pages = is_paged(p.addressing) && p.k.values.extent.token < piece_keys;
-    Index heads = token_major || small_pages
-                      ? ceil_div(p.shape.kv_heads, ceil_div(p.shape.kv_heads, most_heads))
-                      : 1;
+    const Index team = token_major   ? most_heads
+                       : small_pages ? min(most_heads, Tuning::paged_heads)
+                                     : 1;
+    Index heads = ceil_div(p.shape.kv_heads, ceil_div(p.shape.kv_heads, team));
     for (; heads > 1; heads = ceil_div(heads, 2)) {
       const double each = tasks_per_worker(job, heads * rows, splits.keys);
       if (3 * __builtin_ceil(each) <= 4 * each) break;
@@ -126,9 +126,8 @@ struct DecodeKernel {
   template <class K, class V>
   static void run(const Problem& p, const Task& task, Worker<Isa>& worker) {
     run_with(p, task, worker,
-             choose_product<Isa, StreamOperands, DecodeQk, K>(p, task.sequence, p.k),
-             choose_product<Isa, StreamOperands, DecodePv, V>(p, task.sequence, p.v),
-             reader_for<Isa, as_cache, V>(p.v.values.dtype));
+             choose_method<Isa, StreamOperands, DecodeQk, K>(p, task.sequence, p.k),
+             choose_method<Isa, StreamOperands, DecodePv, V>(p, task.sequence, p.v));
   }
 
  private:
@@ -136,11 +135,13 @@ struct DecodeKernel {
   using Tuning = typename Isa::Tuning;
 
   FOVEA_NOINLINE static void run_with(const Problem& p, const Task& task, Worker<Isa>& worker,
-                                      const Product<StreamOperands>& qk,
-                                      const Product<StreamOperands>& pv, ReadLines read_v) {
-    Products products(p, task, qk, pv, read_v, worker.scratch());
-    worker.for_each_split(task, read_v, [&](const Task& split, const SoftmaxState& state) {
-      decode(p, split, products, state);
+                                      const Method<StreamOperands>& k,
+                                      const Method<StreamOperands>& v) {
+    Arena arena = worker.scratch();
+    const SoftmaxState spare = SoftmaxState::in(arena, task.row_count(), p.shape.value_dim);
+    Products products(p, task, k, v, arena);
+    worker.for_each_split(task, v.read, [&](const Task& split, const SoftmaxState& state) {
+      decode(p, split, products, state, spare);
     });
   }
 };
