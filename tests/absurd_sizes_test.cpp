@@ -165,7 +165,8 @@ TEST(AbsurdSizes, InAppend) {
   fuzz(6, [](Fuzzer& f) {
     namespace detail = fovea::detail;
     const AnyView source = f.tensor({f.one_in(8) ? 1 : f.batch, f.heads, f.tokens, 32});
-    const detail::Write write = detail::make_write("k", source, detail::key_names, f.stored());
+    const detail::Write write{"k", detail::lower_operand(source), detail::key_names,
+                              detail::lower_operand(f.stored())};
     const Addressing addressing = f.addressing();
     const Destination where = f.destination();
     fovea::Status status;

@@ -9,6 +9,7 @@
 #include "fovea/fovea.hpp"
 #include "fovea/isa/portable.hpp"
 #include "support/engines.hpp"
+#include "support/every_dot.hpp"
 #include "support/primitives.hpp"
 
 namespace support {
@@ -16,13 +17,7 @@ namespace {
 
 using fovea::detail::dispatch_units;
 
-struct EveryDot : fovea::detail::Portable<16> {
-  static constexpr bool has_i16_dots = true;
-  static constexpr bool has_i8_dots = true;
-  static constexpr bool has_bf16_dots = true;
-};
-
-constexpr IsaProbe twin = probe_of<EveryDot>();
+constexpr IsaProbe twin = probe_of<fovea::detail::EveryDot>();
 
 // Those of the dispatch units that this CPU runs.
 std::vector<IsaProbe> native_probes() {

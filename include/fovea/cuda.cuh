@@ -46,7 +46,7 @@ template <class K, class V, class NewK, class NewV>
 Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
               const Destination& where, Stream stream) {
   using detail::lower_operand;
-  const detail::NamedWrite writes[] = {
+  const detail::Write writes[] = {
       {"the new k", lower_operand(k), detail::key_names, lower_operand(cache.k)},
       {"the new v", lower_operand(v), detail::value_names, lower_operand(cache.v)}};
   const detail::AddressingRule& addressing = detail::contents_of(cache.addressing);
@@ -63,8 +63,8 @@ Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
 template <class Target, class Source>
 Status append(const Target& target, const Source& source, const Destination& where, Stream stream,
               const Addressing& addressing = {}) {
-  const detail::NamedWrite write{"the source", detail::lower_operand(source), detail::target_names,
-                                 detail::lower_operand(target)};
+  const detail::Write write{"the source", detail::lower_operand(source), detail::target_names,
+                            detail::lower_operand(target)};
   Status status;
   if (detail::gpu::check_linear_or_ring(status, detail::contents_of(addressing)) &&
       detail::check_operand(status, write.names, write.to, detail::float_types) &&

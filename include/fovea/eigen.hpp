@@ -11,19 +11,20 @@ namespace fovea {
 namespace detail {
 inline namespace FOVEA_ABI {
 
-template <template <class, class> class Softmax>
+template <template <class, class> class Softmax, bool WritesWeights>
 struct EigenBackend {
   template <class K, class V>
   static Backend get() {
-    return Worker<NativeIsa>::backend<GemmKernel<NativeIsa, Softmax<NativeIsa, GemmMath>>, K, V>();
+    return Worker<NativeIsa>::backend<GemmKernel<NativeIsa, Softmax<NativeIsa, GemmMath>>, K, V>(
+        WritesWeights);
   }
 };
 
 template <>
-struct BackendOf<kernel::Gemm> : EigenBackend<GemmSoftmax> {};
+struct BackendOf<kernel::Gemm> : EigenBackend<GemmSoftmax, true> {};
 
 template <>
-struct BackendOf<kernel::Gqa> : EigenBackend<GqaSoftmax> {};
+struct BackendOf<kernel::Gqa> : EigenBackend<GqaSoftmax, false> {};
 
 }  // namespace FOVEA_ABI
 }  // namespace detail

@@ -79,8 +79,8 @@ void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
       if constexpr (Isa::interleaves_halves) {
         typename Isa::Vec crossed[2];
         Isa::interleave_halves(rows, 2, data, part, crossed);
-        x[0] = Isa::template evens<2>(crossed[0], crossed[1]);
-        x[1] = Isa::template odds<2>(crossed[0], crossed[1]);
+        x[0] = Isa::template deal<2, 0>(crossed[0], crossed[1]);
+        x[1] = Isa::template deal<2, 1>(crossed[0], crossed[1]);
       }
       for (int half = 0; half < 2; ++half) Isa::store(out.halves[2 * half + part], x[half]);
     }

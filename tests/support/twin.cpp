@@ -4,15 +4,13 @@
 #include "fovea/isa/native.hpp"
 #include "fovea/run/compiled.hpp"
 #include "support/engines.hpp"
+#include "support/every_dot.hpp"
 
 namespace support {
 namespace {
 
-struct Twin : fovea::detail::Portable<16> {
+struct Twin : fovea::detail::EveryDot {
   using Tuning = fovea::detail::Avx512Tuning;
-  static constexpr bool has_i16_dots = true;
-  static constexpr bool has_i8_dots = true;
-  static constexpr bool has_bf16_dots = true;
 };
 
 }  // namespace

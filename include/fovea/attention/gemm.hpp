@@ -45,7 +45,6 @@ float share_of_keys(float log_sum, float sink) {
 
 template <class Isa, class Math>
 struct GemmSoftmax {
-  static constexpr bool writes_weights = true;
   static Index group(const Problem& /*p*/) { return 1; }
 
   // Turns row `i` of the scores into weights.

@@ -9,7 +9,6 @@ inline namespace FOVEA_ABI {
 
 template <class Isa, class Math>
 struct GqaSoftmax {
-  static constexpr bool writes_weights = false;
   static Index group(const Problem& p) { return p.group; }
 
   // Turns row `i` of the scores into weights.

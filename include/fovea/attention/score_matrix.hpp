@@ -24,25 +24,24 @@ class ScoreMatrix {
   };
 
   struct Buffers {
-    Buffers(Arena& arena, const Shape& shape, Index rows)
-        // Blocks at the edges of the pinned tokens and of the window also hold hidden keys.
-        : pitch(skewed(shape.max_kv_len + 4 * key_block + max_lanes)),
-          scores(arena.take<float>(rows * pitch)),
-          queries(arena.take<float>(rows * padded(shape.key_dim))),
-          tile(arena.take<float>(tile_floats(gemm_tile_keys, max(shape.key_dim, shape.value_dim)))),
-          line(arena.take<float>(gemm_tile_keys + max_lanes)),
-          pieces(arena.take<Piece>(pitch / key_block)),
-          product(arena) {}
+    Arena arena;
+    const Shape& shape;
+    Index rows;
 
-    Index pitch;
-    float *scores, *queries, *tile, *line;
-    Piece* pieces;
-    EigenGemm product;
+    // Blocks at the edges of the pinned tokens and of the window also hold hidden keys.
+    Index pitch = skewed(shape.max_kv_len + 4 * key_block + max_lanes);
+    float* scores = arena.take<float>(rows * pitch);
+    float* queries = arena.take<float>(rows * padded(shape.key_dim));
+    float* tile =
+        arena.take<float>(tile_floats(gemm_tile_keys, max(shape.key_dim, shape.value_dim)));
+    float* line = arena.take<float>(gemm_tile_keys + max_lanes);
+    Piece* pieces = arena.take<Piece>(pitch / key_block);
+    EigenGemm product{arena};
   };
 
   // scores = scale * Q K^T
   ScoreMatrix(const Problem& p, const Task& task, ReadLines read_k, Arena arena)
-      : p_(p), task_(task), at_(arena, p.shape, task.rows.size()) {
+      : p_(p), task_(task), at_{arena, p.shape, task.rows.size()} {
     for (Index i = 0; i < task.rows.size(); ++i)
       load_query<Isa>(p, task.sequence, head(i), token(i),
                       at_.queries + i * padded(p.shape.key_dim));
@@ -119,8 +118,7 @@ class ScoreMatrix {
   const Problem& p_;
   const Task& task_;
   Buffers at_;
-  Index piece_count_ = 0;
-  Index columns_ = 0;
+  Index piece_count_ = 0, columns_ = 0;
 };
 
 }  // namespace FOVEA_ABI

@@ -125,58 +125,58 @@ class Placement {
   const Axes& source_;
 };
 
-// `source` can be written into `target`, which has passed check_operand.
-inline bool check_source(Status& status, const char* what, const Operand& source,
-                         const OperandNames& names, const Operand& target, const Axes& tokens) {
-  const Axes& to = target.values.extent;
-  if (!check_operand(status, {what, "the new scales", "the new zero points"}, source, cache_types,
-                     copies_bare_codes(source, target))) {
-    return false;
-  }
-  return check_extents(status, what, source.values,
-                       {tokens.batch, to.head, tokens.token, to.feature},
-                       "the cache and the other new tokens") &&
-         check_writable(status, names.values, target.values) &&
-         (!target.scales.given || check_writable(status, names.scales, target.scales)) &&
-         (!target.zero_points.given ||
-          check_writable(status, names.zero_points, target.zero_points));
-}
-
-// Nothing that the append reads lies in `target`.
-inline bool check_target_apart(Status& status, const OperandNames& names, const Operand& target,
-                               const Operand& source, const AddressingRule& addressing,
-                               const DestinationRule& destination) {
-  const Footprint inputs[] = {footprint("the new tokens", source.values),
-                              footprint("the new scales", source.scales),
-                              footprint("the new zero points", source.zero_points),
-                              footprint("the addressing's indices", addressing.entries),
-                              footprint("the page offsets", addressing.offsets),
-                              footprint("the destination's indices", destination.entries),
-                              footprint("the destination's offsets", destination.offsets)};
-  return check_apart(status, footprint(names.values, target.values), inputs) &&
-         check_apart(status, footprint(names.scales, target.scales), inputs) &&
-         check_apart(status, footprint(names.zero_points, target.zero_points), inputs);
-}
-
 // One tensor of an append, with the names that its errors use.
-struct NamedWrite {
+struct Write {
   const char* what;
   Operand from;
   OperandNames names;
   Operand to;
 };
 
-// No write lands on anything that any of them reads. `Write` is or extends NamedWrite.
-template <class Write>
-bool check_targets_apart(Status& status, const Write* writes, Index count,
-                         const AddressingRule& addressing, const DestinationRule& destination) {
-  for (const Write* w = writes; w != writes + count; ++w) {
-    for (const Write* other = writes; other != writes + count; ++other) {
-      if (!check_target_apart(status, w->names, w->to, other->from, addressing, destination))
-        return false;
-    }
+// The source can be written into the target, which has passed check_operand.
+inline bool check_source(Status& status, const Write& w, const Axes& tokens) {
+  const Axes& to = w.to.values.extent;
+  return check_operand(status, {w.what, "the new scales", "the new zero points"}, w.from,
+                       cache_types, copies_bare_codes(w.from, w.to)) &&
+         check_extents(status, w.what, w.from.values,
+                       {tokens.batch, to.head, tokens.token, to.feature},
+                       "the cache and the other new tokens") &&
+         check_writable(status, w.names.values, w.to.values) &&
+         (!w.to.scales.given || check_writable(status, w.names.scales, w.to.scales)) &&
+         (!w.to.zero_points.given || check_writable(status, w.names.zero_points, w.to.zero_points));
+}
+
+// No write lands on anything that any of them reads.
+inline bool check_targets_apart(Status& status, const Write* writes, Index count,
+                                const AddressingRule& addressing,
+                                const DestinationRule& destination) {
+  for (Index i = 0; i < count * count; ++i) {
+    const Write& w = writes[i / count];
+    const Operand& source = writes[i % count].from;
+    const Footprint inputs[] = {footprint("the new tokens", source.values),
+                                footprint("the new scales", source.scales),
+                                footprint("the new zero points", source.zero_points),
+                                footprint("the addressing's indices", addressing.entries),
+                                footprint("the page offsets", addressing.offsets),
+                                footprint("the destination's indices", destination.entries),
+                                footprint("the destination's offsets", destination.offsets)};
+    if (!check_apart(status, footprint(w.names.values, w.to.values), inputs) ||
+        !check_apart(status, footprint(w.names.scales, w.to.scales), inputs) ||
+        !check_apart(status, footprint(w.names.zero_points, w.to.zero_points), inputs))
+      return false;
   }
   return true;
+}
+
+// Their targets have been checked.
+inline bool check_writes(Status& status, const Write* writes, Index count,
+                         const AddressingRule& addressing, const DestinationRule& destination) {
+  const Axes& tokens = writes[0].from.values.extent;
+  for (const Write* w = writes; w != writes + count; ++w) {
+    if (!check_source(status, *w, tokens)) return false;
+  }
+  return Placement(addressing, destination, writes[0].to.values.extent, tokens).check(status) &&
+         check_targets_apart(status, writes, count, addressing, destination);
 }
 
 }  // namespace FOVEA_ABI

@@ -27,9 +27,7 @@ class Arena {
 
 template <class Buffers, class... Sizes>
 Index bytes_for(const Sizes&... sizes) {
-  Arena arena;
-  static_cast<void>(Buffers(arena, sizes...));
-  return arena.used();
+  return Buffers{Arena(), sizes...}.arena.used();
 }
 
 }  // namespace FOVEA_ABI

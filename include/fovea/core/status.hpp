@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <type_traits>
 
-#include "fovea/core/config.hpp"
+#include "fovea/core/access.hpp"
 
 namespace fovea {
 
@@ -28,56 +28,39 @@ enum class StatusCode : int {
   launch_failed,  // of a CUDA kernel
 };
 
-namespace detail {
-struct StatusWriter;
-}
-
 class [[nodiscard]] Status {
  public:
   FOVEA_INLINE Status() = default;
 
-  FOVEA_INLINE bool ok() const { return code_ == StatusCode::ok; }
-  FOVEA_INLINE StatusCode code() const { return code_; }
+  FOVEA_INLINE bool ok() const { return code() == StatusCode::ok; }
+  FOVEA_INLINE StatusCode code() const { return contents_.code; }
 
   // Names the argument, its value and what was expected. Lives as long as this Status.
-  FOVEA_INLINE const char* message() const { return message_; }
+  FOVEA_INLINE const char* message() const { return contents_.message; }
 
  private:
-  friend struct detail::StatusWriter;
-
-  StatusCode code_ = StatusCode::ok;
-  char message_[252] = "ok";
+  friend struct detail::Access;
+  struct {
+    StatusCode code = StatusCode::ok;
+    char message[252] = "ok";
+  } contents_;
 };
 
 namespace detail {
-
-struct StatusWriter {
-  template <class... Args>
-  FOVEA_INLINE static void write(Status& status, StatusCode code, const char* format,
-                                 Args... args) {
-    status.code_ = code;
-    (void)std::snprintf(status.message_, sizeof status.message_, format, printable(args)..., "");
-  }
-
-  template <class T>
-  FOVEA_INLINE static auto printable(T value) {
-    if constexpr (std::is_integral_v<T>) {
-      return static_cast<long long>(value);
-    } else if constexpr (std::is_floating_point_v<T>) {
-      return static_cast<double>(value);
-    } else {
-      return value;
-    }
-  }
-};
-
 inline namespace FOVEA_ABI {
+
+template <class T>
+using Printed = std::conditional_t<std::is_integral_v<T>, long long,
+                                   std::conditional_t<std::is_pointer_v<T>, T, double>>;
 
 // Records an error and returns false, so that checks chain with &&. Integers print with %lld.
 template <class... Args>
 __attribute__((cold)) FOVEA_NOINLINE bool refuse(Status& status, StatusCode code,
                                                  const char* format, Args... args) {
-  StatusWriter::write(status, code, format, args...);
+  auto& to = contents_of(status);
+  to.code = code;
+  (void)std::snprintf(to.message, sizeof to.message, format, static_cast<Printed<Args>>(args)...,
+                      "");
   return false;
 }
 

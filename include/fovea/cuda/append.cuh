@@ -82,14 +82,14 @@ inline bool check_destination(Status& status, const Appending& a) {
          Placement(a.addressing, contents_of(worst), cache, tokens).check(status);
 }
 
-inline bool check_float_write(Status& status, const NamedWrite& w, const Axes& tokens) {
+inline bool check_float_write(Status& status, const Write& w, const Axes& tokens) {
   return check_input(status, w.what, w.from.values, float_types) &&
          check_input(status, w.names.values, w.to.values, float_types) &&
-         check_source(status, w.what, w.from, w.names, w.to, tokens);
+         check_source(status, w, tokens);
 }
 
 // The targets have been checked.
-inline void check_and_launch(Status& status, const NamedWrite* writes, int count,
+inline void check_and_launch(Status& status, const Write* writes, int count,
                              const AddressingRule& addressing, const DestinationRule& destination,
                              Stream stream) {
   Appending a{{}, {}, addressing, destination};

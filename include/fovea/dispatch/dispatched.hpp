@@ -29,20 +29,13 @@ inline namespace FOVEA_ABI {
 struct Dispatched {
   static const char* name() { return chosen_kernels().name; }
 
-  template <class K, class V>
-  static Backend backend(kernel::Auto /*tag*/) {
-    return chosen_kernels().automatic;
+  template <class K, class V, class Tag>
+  static Backend backend(Tag tag) {
+    return of(tag);
   }
-
-  template <class K, class V>
-  static Backend backend(kernel::Flash /*tag*/) {
-    return chosen_kernels().flash;
-  }
-
-  template <class K, class V>
-  static Backend backend(kernel::Decode /*tag*/) {
-    return chosen_kernels().decode;
-  }
+  static Backend of(kernel::Auto /*tag*/) { return chosen_kernels().automatic; }
+  static Backend of(kernel::Flash /*tag*/) { return chosen_kernels().flash; }
+  static Backend of(kernel::Decode /*tag*/) { return chosen_kernels().decode; }
 
   template <class Source, class Target>
   static WriteTokens token_writer() {

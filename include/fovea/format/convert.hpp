@@ -59,14 +59,12 @@ struct Grid {
 };
 
 template <Index Size>
-FOVEA_INLINE void copy_grid(const Grid<const char> from, const Grid<char> to, Index outer,
-                            Index inner) {
+void copy_elements(const Grid<const char> from, const Grid<char> to, Index outer, Index inner) {
   for (Index i = 0; i < outer; ++i) {
     const char* source = from.data + i * from.outer * Size;
     char* target = to.data + i * to.outer * Size;
-    for (Index j = 0; j < inner; ++j) {
+    for (Index j = 0; j < inner; ++j)
       copy_bytes(target + j * to.inner * Size, source + j * from.inner * Size, Size);
-    }
   }
 }
 
@@ -76,12 +74,10 @@ FOVEA_NOINLINE inline void copy_grid(Index size, const Grid<const char>& from, c
   if (from.inner == 1 && to.inner == 1 && size * inner >= 16) {
     for (Index i = 0; i < outer; ++i)
       copy_bytes(to.data + i * to.outer * size, from.data + i * from.outer * size, size * inner);
-  } else if (size == 4) {
-    copy_grid<4>(from, to, outer, inner);
-  } else if (size == 2) {
-    copy_grid<2>(from, to, outer, inner);
   } else {
-    copy_grid<1>(from, to, outer, inner);
+    (size == 4   ? copy_elements<4>
+     : size == 2 ? copy_elements<2>
+                 : copy_elements<1>)(from, to, outer, inner);
   }
 }
 

@@ -25,7 +25,7 @@ struct GgmlNode {
     if (worker >= workers) return;
     // A scheduler may have put copies in the place of the tensors that it was given.
     int source = 0;
-    for (ggml_tensor** tensor : tensors_of(own.arguments).all) {
+    for (ggml_tensor** tensor : tensors_of(own.arguments)) {
       if (*tensor != nullptr) *tensor = node->src[source++];
     }
     // A custom operator has no barrier.
@@ -58,7 +58,7 @@ inline Status attention(ggml_context* context, const Arguments& arguments, int t
       detail::GgmlNode{arguments, batch * static_cast<std::size_t>(shape[0]), threads};
   ggml_tensor* sources[GGML_MAX_SRC];
   int count = 0;
-  for (ggml_tensor** tensor : detail::tensors_of(own->arguments).all) {
+  for (ggml_tensor** tensor : detail::tensors_of(own->arguments)) {
     if (*tensor != nullptr) sources[count++] = *tensor;
   }
   const auto floats =

@@ -26,13 +26,9 @@ struct Arguments {
 namespace detail {
 inline namespace FOVEA_ABI {
 
-struct GgmlTensors {
-  ggml_tensor** all[6];
-};
-
 // In the order of the sources of GGML_OP_FLASH_ATTN_EXT.
-inline GgmlTensors tensors_of(ggml::Arguments& a) {
-  return {{&a.q, &a.k, &a.v, &a.mask, &a.sinks, &a.kv_rows}};
+inline std::array<ggml_tensor**, 6> tensors_of(ggml::Arguments& a) {
+  return {&a.q, &a.k, &a.v, &a.mask, &a.sinks, &a.kv_rows};
 }
 
 }  // namespace FOVEA_ABI
@@ -52,13 +48,13 @@ class Call {
         pages_(arguments.kv_rows != nullptr ? 4 * count(ggml_nelements(arguments.kv_rows)) : 1) {
     if (!check(detail::contents_of(plan_).status, arguments)) return;
     const bool trial = out == nullptr;
-    const detail::GgmlTensors tensors = detail::tensors_of(arguments);
     ggml_tensor placed[6];
-    for (int i = 0; i < 6 && trial; ++i) {
-      if (*tensors.all[i] == nullptr) continue;
-      placed[i] = **tensors.all[i];
-      placed[i].data = nowhere(1);
-      *tensors.all[i] = placed + i;
+    ggml_tensor* copy = placed;
+    for (ggml_tensor** tensor : detail::tensors_of(arguments)) {
+      if (*tensor == nullptr || !trial) continue;
+      *copy = **tensor;
+      copy->data = nowhere(1);
+      *tensor = copy++;
     }
     const Arguments& a = arguments;
     output_ = {a.q->ne[3], a.q->ne[1], a.q->ne[2], a.v->ne[a.v_transposed ? 1 : 0]};

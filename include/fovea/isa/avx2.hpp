@@ -61,19 +61,10 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
 
   FOVEA_INLINE static Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 
-  FOVEA_INLINE static Vec opaque(__m256 x) {
-    asm("" : "+x"(x));
-    return x;
-  }
-
-  template <int Round>
-  FOVEA_INLINE static Vec evens(__m256 a, __m256 b) {
-    return Round < 2 ? _mm256_shuffle_ps(a, b, 0x88) : _mm256_permute2f128_ps(a, b, 0x20);
-  }
-
-  template <int Round>
-  FOVEA_INLINE static Vec odds(__m256 a, __m256 b) {
-    return Round < 2 ? _mm256_shuffle_ps(a, b, 0xdd) : _mm256_permute2f128_ps(a, b, 0x31);
+  template <int Round, int Odd>
+  FOVEA_INLINE static Vec deal(__m256 a, __m256 b) {
+    return Round < 2 ? _mm256_shuffle_ps(a, b, 0x88 + 0x55 * Odd)
+                     : _mm256_permute2f128_ps(a, b, 0x20 + 0x11 * Odd);
   }
 
   // Sums are added in assembly: with an intrinsic, GCC keeps each in two registers, one for each of

@@ -55,21 +55,10 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
 
   FOVEA_INLINE static Vec max(Vec a, Vec b) { return _mm512_maskz_max_ps(all, a, b); }
 
-  FOVEA_INLINE static Vec opaque(__m512 x) {
-    asm("" : "+v"(x));
-    return x;
-  }
-
-  template <int Round>
-  FOVEA_INLINE static Vec evens(__m512 a, __m512 b) {
-    return Round < 2 ? _mm512_maskz_shuffle_ps(all, a, b, 0x88)
-                     : _mm512_maskz_shuffle_f32x4(all, a, b, 0x88);
-  }
-
-  template <int Round>
-  FOVEA_INLINE static Vec odds(__m512 a, __m512 b) {
-    return Round < 2 ? _mm512_maskz_shuffle_ps(all, a, b, 0xdd)
-                     : _mm512_maskz_shuffle_f32x4(all, a, b, 0xdd);
+  template <int Round, int Odd>
+  FOVEA_INLINE static Vec deal(__m512 a, __m512 b) {
+    return Round < 2 ? _mm512_maskz_shuffle_ps(all, a, b, 0x88 + 0x55 * Odd)
+                     : _mm512_maskz_shuffle_f32x4(all, a, b, 0x88 + 0x55 * Odd);
   }
 
 #if defined(__AVX512VL__) && defined(__AVX512BW__) && defined(__AVX512DQ__)

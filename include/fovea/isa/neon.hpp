@@ -50,19 +50,9 @@ struct Neon : XsimdBase<xsimd::neon64> {
 
   FOVEA_INLINE static Vec max(Vec a, Vec b) { return vmaxq_f32(a, b); }
 
-  FOVEA_INLINE static Vec opaque(float32x4_t x) {
-    asm("" : "+w"(x));
-    return x;
-  }
-
-  template <int Round>
-  FOVEA_INLINE static Vec evens(Vec a, Vec b) {
-    return vuzp1q_f32(a, b);
-  }
-
-  template <int Round>
-  FOVEA_INLINE static Vec odds(Vec a, Vec b) {
-    return vuzp2q_f32(a, b);
+  template <int Round, int Odd>
+  FOVEA_INLINE static Vec deal(Vec a, Vec b) {
+    return Odd == 0 ? vuzp1q_f32(a, b) : vuzp2q_f32(a, b);
   }
 
 #if defined(__ARM_FEATURE_DOTPROD)

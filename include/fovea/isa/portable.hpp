@@ -1,5 +1,6 @@
-// Plain loops: the fallback for CPUs with no ISA file, and the definition of every primitive.
-// The tests compare each real ISA with it, and run wide tile shapes on it where the CPU lacks them.
+// Plain loops: the fallback for CPUs with no ISA file, and the definition of the primitives that
+// all have. The tests compare each real ISA with it, and run wide tile shapes on it where the CPU
+// lacks them.
 #pragma once
 
 #include <cstdint>
@@ -102,7 +103,8 @@ struct Portable : IsaTraits {
   // Applies integer operators to the bits of each lane, as uint32. `function` takes `auto`.
   template <class Function, class... Vecs>
   static Vec on_bits(const Function& function, Vecs... x) {
-    return each([&](int i) { return bit_cast<float>(function(word(x, i)...)); });
+    return each(
+        [&](int i) { return bit_cast<float>(function(bit_cast<std::uint32_t>(x.lane[i])...)); });
   }
 
   // The same value, hidden from the optimiser, so that -ffast-math cannot undo a rounding.
@@ -113,87 +115,14 @@ struct Portable : IsaTraits {
 
   // The even or the odd items of a, then of b. In rounds 0 and 1 the items are the lanes of each
   // quad of four lanes, and in later rounds they are whole quads.
-  template <int Round>
-  static Vec evens(Vec a, Vec b) {
-    return deal<Round>(a, b, 0);
-  }
-
-  template <int Round>
-  static Vec odds(Vec a, Vec b) {
-    return deal<Round>(a, b, 1);
-  }
-
-  // The rest is for narrow dots, and works on words, which products/dots.hpp describes.
-  static Vec dot_i16(Vec a, Vec b, Vec sum) { return dot<std::int16_t, std::int16_t>(a, b, sum); }
-  static Vec multiply_i16(Vec a, Vec b) { return dot_i16(a, b, splat(0)); }
-  static Vec dot_i8(Vec a, Vec b, Vec sum) { return dot<std::uint8_t, std::int8_t>(a, b, sum); }
-
-  static Vec dot_bf16(Vec a, Vec b, Vec sum) {
-    const auto half = [](Vec x, int shift) {
-      return on_bits([&](std::uint32_t bits) { return bits >> shift << 16; }, x);
-    };
-    return fma(half(a, 0), half(b, 0), fma(half(a, 16), half(b, 16), sum));
-  }
-
-  static Vec from_integers(Vec x) {
-    return each([&](int i) { return static_cast<float>(bit_cast<std::int32_t>(x.lane[i])); });
-  }
-
-  // Rounds both to nearest even.
-  static Vec join_bf16(Vec low, Vec high) {
-    return each([&](int i) {
-      return bit_cast<float>(bf16(low.lane[i]).bits | std::uint32_t{bf16(high.lane[i]).bits} << 16);
-    });
-  }
-
-  // For int16 dots: two bytes to a lane.
-  static Vec load_shorts(const std::int8_t* from) {
-    return each([&](int i) {
-      const std::int16_t shorts[] = {from[2 * i],
-                                     from[2 * i + 1]};  // NOLINT(bugprone-signed-char-misuse)
-      return bit_cast<float>(shorts);
-    });
-  }
-
-  // For int8 dots: quad j is the 16 bytes at data + rows[j * step].
-  static Vec load_quads(const Index* rows, int step, const char* data) {
-    Vec x;
-    for (int j = 0; j < Lanes / 4; ++j) copy_bytes(x.lane + 4 * j, data + rows[j * step], 16);
-    return x;
-  }
-
-  // Likewise: byte j of lane i is data[rows[j * step] + i].
-  static Vec load_interleaved(const Index* rows, int step, const char* data) {
-    return each([&](int i) {
-      const char bytes[] = {data[rows[0] + i], data[rows[step] + i], data[rows[2 * step] + i],
-                            data[rows[3 * step] + i]};
-      return bit_cast<float>(bytes);
-    });
-  }
-
- private:
-  static std::uint32_t word(const Vec& x, int i) { return bit_cast<std::uint32_t>(x.lane[i]); }
-
-  template <int Round>
-  static Vec deal(Vec a, Vec b, int odd) {
+  template <int Round, int Odd>
+  static Vec deal(Vec a, Vec b) {
     constexpr int size = Round < 2 ? 1 : 4;
     constexpr int span = Round < 2 ? 4 : Lanes;
     return each([&](int i) {
-      const int from = (i % span / size * 2 + odd) * size + i % size;
+      const int from = (i % span / size * 2 + Odd) * size + i % size;
       return (from < span ? a : b).lane[i / span * span + from % span];
     });
-  }
-
-  // Integer sums wrap.
-  template <class A, class B>
-  static Vec dot(Vec a, Vec b, Vec sum) {
-    const auto add = [](std::uint32_t x, std::uint32_t y, std::uint32_t total) {
-      for (unsigned shift = 0; shift < 32; shift += 8 * sizeof(A))
-        total +=
-            static_cast<std::uint32_t>(static_cast<A>(x >> shift) * static_cast<B>(y >> shift));
-      return total;
-    };
-    return on_bits(add, a, b, sum);
   }
 };
 

@@ -69,19 +69,9 @@ struct Sse2 : Sse2Base {
 
   FOVEA_INLINE static Vec max(Vec a, Vec b) { return _mm_max_ps(a, b); }
 
-  FOVEA_INLINE static Vec opaque(__m128 x) {
-    asm("" : "+x"(x));
-    return x;
-  }
-
-  template <int Round>
-  FOVEA_INLINE static Vec evens(__m128 a, __m128 b) {
-    return _mm_shuffle_ps(a, b, 0x88);
-  }
-
-  template <int Round>
-  FOVEA_INLINE static Vec odds(__m128 a, __m128 b) {
-    return _mm_shuffle_ps(a, b, 0xdd);
+  template <int Round, int Odd>
+  FOVEA_INLINE static Vec deal(__m128 a, __m128 b) {
+    return _mm_shuffle_ps(a, b, 0x88 + 0x55 * Odd);
   }
 
   FOVEA_INLINE static Vec multiply_i16(Vec a, Vec b) {

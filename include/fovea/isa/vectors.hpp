@@ -46,8 +46,8 @@ FOVEA_INLINE void transpose(Vectors<Isa, N>& x) {
     const Vectors<Isa, N> before = x;
     FOVEA_UNROLL
     for (int i = 0; i < N / 2; ++i) {
-      x[i] = Isa::template evens<Round>(before[2 * i], before[2 * i + 1]);
-      x[i + N / 2] = Isa::template odds<Round>(before[2 * i], before[2 * i + 1]);
+      x[i] = Isa::template deal<Round, 0>(before[2 * i], before[2 * i + 1]);
+      x[i + N / 2] = Isa::template deal<Round, 1>(before[2 * i], before[2 * i + 1]);
     }
     transpose<Round + 1>(x);
   }
@@ -72,8 +72,8 @@ FOVEA_INLINE auto reduce_each(const Vectors<Isa, N>& x) {
         Vectors<Isa, (N + 1) / 2>::of([&](int i) FOVEA_INLINE_LAMBDA {
           const VecOf<Isa> a = x[2 * i];
           const VecOf<Isa> b = x[2 * i + 1 < N ? 2 * i + 1 : 2 * i];
-          return Combine<Isa>::of(Isa::template evens<Round>(a, b),
-                                  Isa::template odds<Round>(a, b));
+          return Combine<Isa>::of(Isa::template deal<Round, 0>(a, b),
+                                  Isa::template deal<Round, 1>(a, b));
         }));
   } else {
     return x;

@@ -34,6 +34,15 @@ struct XsimdBase : IsaTraits {
     return xsimd::select(a == b, x, y);
   }
 
+  FOVEA_INLINE static Vec opaque(typename Vec::register_type x) {
+#if defined(__aarch64__)
+    asm("" : "+w"(x));
+#else
+    asm("" : "+v"(x));
+#endif
+    return x;
+  }
+
   template <class Function, class... Vecs>
   FOVEA_INLINE static Vec on_bits(const Function& function, Vecs... x) {
     return reinterpret_cast<typename Vec::register_type>(

@@ -19,13 +19,9 @@ struct BlockMapStorage {
 
 inline namespace FOVEA_ABI {
 
-inline bool check_dense_mask(Status& status, const Tensor& mask) {
-  return check_input(status, "dense_mask", mask, mask_types);
-}
-
 inline Status build_block_map(BlockMapStorage& map, const AnyView& dense_mask) {
   Status status;
-  if (!check_dense_mask(status, lower(dense_mask))) return status;
+  if (!check_input(status, "dense_mask", lower(dense_mask), mask_types)) return status;
   const Tensor mask = collapse_broadcast(lower(dense_mask));
   const Axes blocks = map_extent(mask);
   const Index size = blocks.batch * blocks.head * blocks.token * blocks.feature;

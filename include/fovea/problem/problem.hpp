@@ -69,13 +69,8 @@ FOVEA_NOINLINE inline Sequence sequence_of(const Problem& p, Index index) {
   Index q_pos = p.has_q_pos ? p.q_pos : max(kv_len, 0) - q_len;
   if (p.q_positions.given()) q_pos = p.q_positions[index];
   const SlotMap slots{&p.addressing, index, p.k.values.extent.token};
-  return {ragged ? 0 : index,
-          q_begin,
-          q_len,
-          q_pos,
-          kv_len,
-          slots.has_positions() ? slots.capacity : kv_len,
-          slots};
+  const Index key_count = slots.has_positions() ? slots.capacity : kv_len;
+  return {ragged ? 0 : index, q_begin, q_len, q_pos, kv_len, key_count, slots};
 }
 
 // Here and below, `tokens` counts from the sequence's first query.

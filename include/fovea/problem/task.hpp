@@ -22,8 +22,9 @@ struct Task {
   Range own_splits;
 
   // The split in hand.
-  Range keys;
-  bool finite_values;  // read NaN and infinite values as zeros: see attention/non_finite.hpp
+  Range keys{};
+  bool finite_values =
+      false;  // read NaN and infinite values as zeros: see attention/non_finite.hpp
 
   FOVEA_INLINE Range tokens(const Range& r) const {
     return {r.begin / group, (r.end - 1) / group + 1};

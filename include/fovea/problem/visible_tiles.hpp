@@ -8,15 +8,7 @@ inline namespace FOVEA_ABI {
 
 class VisibleTiles {
  public:
-  FOVEA_NOINLINE VisibleTiles(const Problem& p, const Task& task)
-      : p_(p),
-        task_(task),
-        tokens_(task.tokens(task.rows)),
-        range_(visible_range(p, task.sequence, tokens_)),
-        visited_(visited_keys(p, task.sequence, tokens_)),
-        plain_(!p.dense.values.given && !p.alibi_slopes.given() &&
-               !task.sequence.slots.has_positions()),
-        upcoming_(find(origin_of(task.keys.begin))) {}
+  FOVEA_NOINLINE VisibleTiles(const Problem& p, const Task& task) : p_(p), task_(task) {}
 
   // Moves to the next tile that some row may see. Returns whether there is one.
   FOVEA_INLINE bool advance() {
@@ -45,15 +37,7 @@ class VisibleTiles {
   }
 
   // The first live tile from `origin` on.
-  FOVEA_INLINE TileMask find(Index origin) const {
-    const Range keys{origin, origin + task_.splits.tile_keys};
-    if (!plain_ || keys.begin < range_.all.window.begin || keys.end > range_.all.window.end)
-      return search(origin);
-    const Blocks all = blocks_within(origin, keys);
-    return {origin, keys, all, all};
-  }
-
-  FOVEA_NOINLINE TileMask search(Index origin) const {
+  FOVEA_NOINLINE TileMask find(Index origin) const {
     const Index length = task_.splits.tile_keys;
     for (;; origin += length) {
       if (max(origin, 0) >= visited_.pinned) origin = max(origin, origin_of(visited_.window.begin));
@@ -81,11 +65,10 @@ class VisibleTiles {
 
   const Problem& p_;
   const Task& task_;
-  Range tokens_;
-  SharedRange range_;
-  VisibleRange visited_;
-  bool plain_;  // only the structured mask can make a block partial
-  TileMask current_{}, upcoming_;
+  Range tokens_ = task_.tokens(task_.rows);
+  SharedRange range_ = visible_range(p_, task_.sequence, tokens_);
+  VisibleRange visited_ = visited_keys(p_, task_.sequence, tokens_);
+  TileMask current_{}, upcoming_ = find(origin_of(task_.keys.begin));
 };
 
 }  // namespace FOVEA_ABI

@@ -32,16 +32,15 @@ struct BroadcastDots : ProductKind<Isa::Tuning::panel_vectors> {
   // What turns some `features` of four keys into codes for sums of `depth`. Stores their `steps`.
   FOVEA_INLINE static Lanes<Isa, 1> factors_of(const FloatTile& four, const Range& features,
                                                Index depth, float* steps) {
-    auto sizes = Vectors<Isa, 4>::filled(0);
-    if constexpr (!Dot::is_integer) return lanes_of<Isa>(sizes[0]);
-    for (Index i = features.begin; i < features.end; i += Isa::lanes) {
-      FOVEA_UNROLL
-      for (int j = 0; j < 4; ++j)
-        sizes[j] = LargerSize<Isa>::of(sizes[j], size_of<Isa>(Isa::load(four.at(j) + i)));
+    if constexpr (Dot::is_integer) {
+      const auto sizes = Vectors<Isa, 4>::of([&](int j) FOVEA_INLINE_LAMBDA {
+        return largest_sizes<Isa>(four.at(j) + features.begin, features.size(), Isa::lanes);
+      });
+      const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0], Dot::limit(depth));
+      copy_bytes(steps, lanes_of<Isa>(quantizer.step).at, 16);
+      return lanes_of<Isa>(quantizer.factor);
     }
-    const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0], Dot::limit(depth));
-    copy_bytes(steps, lanes_of<Isa>(quantizer.step).at, 16);
-    return lanes_of<Isa>(quantizer.factor);
+    return lanes_of<Isa>(Isa::splat(1));
   }
 };
 
@@ -58,10 +57,8 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
       float* const x = q.data + row;
       Vec factor = Isa::splat(1);
       if constexpr (Dot::is_integer) {
-        Vec size = Isa::splat(0);
-        for (Index i = 0; i < dim; ++i)
-          size = LargerSize<Isa>::of(size, size_of<Isa>(Isa::load(x + i * q.width)));
-        const Quantizer<Isa> quantizer(size, Dot::limit(dim));
+        const Quantizer<Isa> quantizer(largest_sizes<Isa>(x, dim * q.width, q.width),
+                                       Dot::limit(dim));
         factor = quantizer.factor;
         Isa::store(q.factors + row, quantizer.step);
       } else {

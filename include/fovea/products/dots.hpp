@@ -29,6 +29,15 @@ FOVEA_INLINE VecOf<Isa> size_of(VecOf<Isa> x) {
   return Isa::on_bits([](auto bits) FOVEA_INLINE_LAMBDA { return bits & 0x7fffffffU; }, x);
 }
 
+// In each lane, of the vectors at every `step` floats before `end`.
+template <class Isa>
+FOVEA_INLINE VecOf<Isa> largest_sizes(const float* x, Index end, Index step) {
+  VecOf<Isa> size = Isa::splat(0);
+  for (Index i = 0; i < end; i += step)
+    size = LargerSize<Isa>::of(size, size_of<Isa>(Isa::load(x + i)));
+  return size;
+}
+
 // How values up to a size become integer codes up to a limit, and back. Both are NaN unless the
 // size is finite.
 template <class Isa>
@@ -45,10 +54,8 @@ struct Quantizer {
 // Turns `count` floats, in place, into codes up to `limit` in size. Returns their step.
 template <class Isa, class Code>
 float round_row(float* x, Index count, float limit) {
-  VecOf<Isa> size = Isa::splat(0);
-  for (Index i = 0; i < count; i += Isa::lanes)
-    size = LargerSize<Isa>::of(size, size_of<Isa>(Isa::load(x + i)));
-  const Quantizer<Isa> quantizer(Isa::splat(reduce<Isa, LargerSize>(size)), limit);
+  const auto sizes = largest_sizes<Isa>(x, count, Isa::lanes);
+  const Quantizer<Isa> quantizer(Isa::splat(reduce<Isa, LargerSize>(sizes)), limit);
   for (Index i = 0; i < count; i += Isa::lanes) {
     // Adding 1.5 * 2^23 leaves a code in the lowest bits.
     const auto sums =
@@ -61,31 +68,8 @@ float round_row(float* x, Index count, float limit) {
   return lanes_of<Isa>(quantizer.step).at[0];
 }
 
-// The word of the codes round(value(j) * factor(j)), each within its `32 / Group` bits.
-template <class Isa, int Group, bool Signed, class Value, class Factor>
-FOVEA_INLINE VecOf<Isa> integer_word(const Value& value, const Factor& factor) {
-  // Adding 1.5 * 2^23 leaves a code in the lowest bits, and the bias keeps it from borrowing from
-  // those above. Taking the sum's own bits out again also turns the bias into a sign.
-  constexpr int bits = 32 / Group;
-  constexpr std::uint32_t bias = Signed ? 1U << (bits - 1) : 0;
-  constexpr std::uint32_t own = 0x4b400000U + bias;
-  const auto code = [&](int j) FOVEA_INLINE_LAMBDA {
-    return Isa::fma(value(j), factor(j), Isa::splat(0x1.8p23F + bias));
-  };
-  if constexpr (Group == 2) {
-    const auto join = [](auto a, auto b)
-                          FOVEA_INLINE_LAMBDA { return a ^ b << 16 ^ (own ^ own << 16); };
-    return Isa::on_bits(join, code(0), code(1));
-  } else {
-    const auto join = [](auto a, auto b, auto c, auto d) FOVEA_INLINE_LAMBDA {
-      return a ^ b << 8 ^ c << 16 ^ d << 24 ^ (own ^ own << 8 ^ own << 16 ^ own << 24);
-    };
-    return Isa::on_bits(join, code(0), code(1), code(2), code(3));
-  }
-}
-
-// The kinds of dot in Flash. Each stands in for the ISA in the micro-kernel, whose first operand is
-// the rows' and whose second is the tile's. f32 is never rounded.
+// The kinds of dot. In Flash, each stands in for the ISA in the micro-kernel, whose first operand
+// is the rows' and whose second is the tile's. f32 is never rounded.
 template <class Isa>
 struct Bf16Dot {
   using Vec = VecOf<Isa>;
@@ -94,7 +78,6 @@ struct Bf16Dot {
   static constexpr int group = 2;
   static constexpr bool is_integer = false;
   static constexpr Index span = max_head_dim;
-  static float limit(Index) { return 0; }
 
   // Other formats keep more bits in int16.
   template <class F>
@@ -120,9 +103,23 @@ struct IntegerDot {
   static bool serves(const Use& use) { return use.fast; }
   FOVEA_INLINE static VecOf<Isa> factor(float word) { return Isa::splat(word); }
 
+  // Of the codes round(value(j) * factor(j)), each within its `32 / Group` bits.
   template <bool Signed, class Value, class Factor>
   FOVEA_INLINE static VecOf<Isa> word(const Value& value, const Factor& factor) {
-    return integer_word<Isa, Group, Signed>(value, factor);
+    // Adding 1.5 * 2^23 leaves a code in the lowest bits, and the bias keeps it from borrowing from
+    // those above. Taking the sum's own bits out again also turns the bias into a sign.
+    constexpr int bits = 32 / Group;
+    constexpr std::uint32_t bias = Signed ? 1U << (bits - 1) : 0;
+    const auto own = Isa::splat(0x1.8p23F + bias);
+    VecOf<Isa> all = Isa::splat(0);
+    FOVEA_UNROLL
+    for (int j = 0; j < Group; ++j) {
+      const auto join = [j](auto before, auto sum) FOVEA_INLINE_LAMBDA {
+        return before ^ sum << bits * j ^ (0x4b400000U + bias) << bits * j;
+      };
+      all = Isa::on_bits(join, all, Isa::fma(value(j), factor(j), own));
+    }
+    return all;
   }
 };
 

@@ -79,9 +79,10 @@ struct TensorLines {
 FOVEA_INLINE Index tile_floats(Index keys, Index dim) { return skewed(keys) * skewed(dim); }
 
 // An empty tile in a `buffer` of tile_floats(capacity, dim).
-inline FloatTile tile_in(float* buffer, bool by_feature, Index capacity, Index dim) {
-  return by_feature ? FloatTile{buffer, 1, skewed(capacity), nullptr}
-                    : FloatTile{buffer, skewed(dim), 1, nullptr};
+inline FloatTile tile_in(float* buffer, bool by_feature, Index capacity, Index dim,
+                         float* scales = nullptr) {
+  return by_feature ? FloatTile{buffer, 1, skewed(capacity), scales}
+                    : FloatTile{buffer, skewed(dim), 1, scales};
 }
 
 template <class Isa>

@@ -16,30 +16,30 @@ class PanelProducts {
   static_assert(tile_keys <= 2 * key_block * Stretches::capacity);
 
   struct Buffers {
-    Buffers(Arena& arena, const Shape& shape, Index rows)
-        : queries(arena.take<float>(padded(rows) * padded(shape.key_dim))),
-          factors(arena.take<float>(rows)),
-          accumulators(arena.take<float>(padded(rows) * padded(shape.value_dim))),
-          scores(arena.take<float>(skewed(tile_keys) * panel_rows)),
-          scratch(arena.take<float>(
-              max(skewed(tile_keys) * panel_rows,
-                  tile_floats(2 * key_block, max(shape.key_dim, shape.value_dim))))),
-          k(arena.take<float>(tile_floats(tile_keys, shape.key_dim))),
-          v(arena.take<float>(tile_floats(tile_keys, shape.value_dim))),
-          scales(arena.take<float>(tile_keys * (1 + ceil_div(shape.value_dim, quant_block)))),
-          ahead(arena) {}
+    Arena arena;
+    const Shape& shape;
+    Index rows;
 
-    float *queries, *factors, *accumulators;  // panel after panel
-    float *scores, *scratch;
-    float *k, *v, *scales;
-    Prefetcher ahead;
+    // Panel after panel.
+    float* queries = arena.take<float>(padded(rows) * padded(shape.key_dim));
+    float* factors = arena.take<float>(rows);
+    float* accumulators = arena.take<float>(padded(rows) * padded(shape.value_dim));
+
+    float* scores = arena.take<float>(skewed(tile_keys) * panel_rows);
+    float* scratch =
+        arena.take<float>(max(skewed(tile_keys) * panel_rows,
+                              tile_floats(2 * key_block, max(shape.key_dim, shape.value_dim))));
+    float* k = arena.take<float>(tile_floats(tile_keys, shape.key_dim));
+    float* v = arena.take<float>(tile_floats(tile_keys, shape.value_dim));
+    float* scales = arena.take<float>(tile_keys * (1 + ceil_div(shape.value_dim, quant_block)));
+    Prefetcher ahead{arena};
   };
 
   PanelProducts(const Problem& p, const Task& task, const Method<PanelOperands>& k,
                 const Method<PanelOperands>& v, Arena arena)
       : p_(p),
         task_(task),
-        at_(arena, p.shape, task.rows.size()),
+        at_{arena, p.shape, task.rows.size()},
         k_(side(p.k, k, at_.k, at_.scales)),
         v_(side(p.v, v, at_.v, at_.scales + tile_keys)),
         latent_(starts_with(p.k, p.v) && k.pack_tile == nullptr && v.pack_tile == nullptr) {
@@ -109,9 +109,7 @@ class PanelProducts {
   static Side side(const Operand& x, const Method<PanelOperands>& method, float* buffer,
                    float* scales) {
     const bool by_feature = is_feature_major(x.values) && method.pack_tile == nullptr;
-    FloatTile tile = tile_in(buffer, by_feature, tile_keys, x.values.extent.feature);
-    tile.scales = scales;
-    return {method, x, tile};
+    return {method, x, tile_in(buffer, by_feature, tile_keys, x.values.extent.feature, scales)};
   }
 
   FOVEA_INLINE void multiply(const Side& x, const PanelOperands& operands) {
@@ -170,27 +168,24 @@ class PanelProducts {
   // The next tile. After the last: the output, and the queries of the block that probably follows.
   void queue(const TileMask& next) {
     const Sequence& s = task_.sequence;
-    Prefetcher& ahead = at_.ahead;
-    ahead.clear();
-    if (next.live != 0) {
-      const TensorLines k(p_.k.values);
-      const TensorLines v(p_.v.values);
-      next.for_each_stretch(next.live, next.keys, [&](const Range& keys) {
-        s.slots.for_each_run(keys, [&](const Run& run) {
-          k.queue(ahead.streams[0], run, task_.groups, {0, p_.shape.key_dim});
-          if (!latent_) v.queue(ahead.streams[1], run, task_.groups, {0, p_.shape.value_dim});
-        });
+    PrefetchStream* const streams = at_.ahead.streams;
+    at_.ahead.clear();
+    const TensorLines k(p_.k.values);
+    const TensorLines v(p_.v.values);
+    next.for_each_stretch(next.live, next.keys, [&](const Range& keys) {
+      s.slots.for_each_run(keys, [&](const Run& run) {
+        k.queue(streams[0], run, task_.groups, {0, p_.shape.key_dim});
+        if (!latent_) v.queue(streams[1], run, task_.groups, {0, p_.shape.value_dim});
       });
-      return;
-    }
+    });
+    if (next.live != 0) return;
     const Range own = task_.tokens(task_.rows);
-    const Index first = s.q_begin + own.begin;
     const Index before = min(own.begin, own.size());
-    TensorLines(p_.out).queue(ahead.streams[0], {0, own.size(), s.q_batch, first}, task_.heads(),
-                              {});
+    const Run out{0, own.size(), s.q_batch, s.q_begin + own.begin};
+    TensorLines(p_.out).queue(streams[0], out, task_.heads());
     if (before > 0)
       TensorLines(p_.q.values)
-          .queue(ahead.streams[1], {0, before, s.q_batch, first - before}, task_.heads(), {});
+          .queue(streams[1], {0, before, out.page, out.slot - before}, task_.heads());
   }
 
   const Problem& p_;

@@ -14,12 +14,15 @@ struct StreamedDots : StreamedCodes {
   static constexpr int lanes = Isa::lanes;
   static constexpr Index block_bytes = bytes_in<F>(quant_block);
 
-  // sums + the `Steps` calls of dot_i8 that `steps(dot, sums)` makes on each sum. Eight steps of
+  // Whether the codes cannot be a dot's first operand, which is unsigned on x86.
+  static constexpr bool signed_codes() { return F::least_code < Isa::least_byte; }
+
+  // sums + the eight calls of dot_i8 that `steps(dot, sums)` makes on each sum. Those of
   // small codes fit 16 bits, which saves an instruction in each where the ISA has no real dot.
-  template <int Steps, int N, class AddSteps>
+  template <int N, class AddSteps>
   FOVEA_INLINE static void add_byte_dots(Vectors<Isa, N>& sums, const AddSteps& steps) {
     constexpr int size = max(F::most_code, -F::least_code);
-    if constexpr (Isa::has_pair_sums && Steps * 2 * size * 127 <= INT16_MAX) {
+    if constexpr (Isa::has_pair_sums && 8 * 2 * size * 127 <= INT16_MAX) {
       auto pairs = Vectors<Isa, N>::filled(0);
       steps([](Vec a, Vec b, Vec sum) FOVEA_INLINE_LAMBDA { return Isa::add_pairs(a, b, sum); },
             pairs);
@@ -78,7 +81,7 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
         auto sums = Vectors<Isa, Rows * width>::of([&](int i) FOVEA_INLINE_LAMBDA {
           return Isa::splat(q[i / width * query_pitch + start_at]);
         });
-        Base::template add_byte_dots<8>(sums, [&](const auto& dot, auto& to) FOVEA_INLINE_LAMBDA {
+        Base::add_byte_dots(sums, [&](const auto& dot, auto& to) FOVEA_INLINE_LAMBDA {
           add_block<Rows, width>(dot, to, x.keys + key, data, q);
         });
         const auto scales = Vectors<Isa, width>::of([&](int v) FOVEA_INLINE_LAMBDA {
@@ -101,9 +104,7 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
   static constexpr int step_at = 8, start_at = 9;
 
   // What is added to each code to bring it into the range of dot_i8's first operand.
-  static constexpr int bias() {
-    return F::least_code < Isa::least_byte && !Isa::moves_signs ? 128 : 0;
-  }
+  static constexpr int bias() { return Base::signed_codes() && !Isa::moves_signs ? 128 : 0; }
 
   template <int Rows, int Width, class Dot>
   FOVEA_INLINE static void add_block(const Dot& dot, Vectors<Isa, Rows * Width>& sums,
@@ -125,7 +126,7 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
       FOVEA_UNROLL
       for (int i = 0; i < Rows * Width; ++i) {
         const Vec query = Isa::splat(q[i / Width * query_pitch + word]);
-        if constexpr (F::least_code + bias() < Isa::least_byte) {
+        if constexpr (Base::signed_codes() && Isa::moves_signs) {
           sums[i] = Isa::dot_signed_i8(codes[i % Width], query, sums[i]);
         } else {
           sums[i] = dot(codes[i % Width], query, sums[i]);
@@ -161,7 +162,8 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     for (int pass = 0; pass < 2; ++pass) {
       const float sign = pass == 0 ? 1 : -1;
       Vec signs = Isa::splat(0);
-      for (Index b = 0; b < scaled; ++b) round_weights<Rows>(x, b, sign, blocks[b], signs, ahead);
+      for (Index b = 0; b < scaled; ++b)
+        round_weights<Rows>(x, x.data + b * Base::block_bytes, sign, blocks[b], signs, ahead);
       for (Index b = 0; b * quant_block < x.dim; ++b) {
         FOVEA_UNROLL
         for (int part = 0; part < 16 / lanes; ++part)
@@ -174,12 +176,11 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
  private:
   // In 7 bits, the weights of more keys would not keep the error under the bound.
   static constexpr int keys = piece_keys;
-  // In 32nds, of the time and so of the prefetches.
+  // The part of the time, and so of the prefetches, that goes to rounding the weights, in 32nds.
   static constexpr int rounding_share = F::token_scales ? 0 : 14;
-  static constexpr int group = 4 * max(lanes, 8);
+  static constexpr int group = 4 * max(lanes, 8);  // keys in a step
 
-  // One operand of a dot is unsigned: the codes if they can be.
-  static constexpr bool signed_weights() { return F::least_code >= Isa::least_byte; }
+  static constexpr bool signed_weights() { return !Base::signed_codes(); }
 
   // Word i of a row has the weights of key first_key(i) and of the keys 1, 2 and 3 vectors on.
   struct Block {
@@ -192,7 +193,7 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
   }
 
   template <int Rows>
-  FOVEA_INLINE static void round_weights(const StreamOperands& x, Index index, float sign,
+  FOVEA_INLINE static void round_weights(const StreamOperands& x, const char* data, float sign,
                                          Block& block, Vec& signs, Prefetcher& ahead) {
     const auto signed_part = [&](Vec factor) FOVEA_INLINE_LAMBDA {
       if (signed_weights()) return factor;
@@ -203,11 +204,11 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     auto sizes = Vectors<Isa, Rows>::filled(0);
     auto next = look_ahead<F, rounding_share * lanes>(ahead);
     for (Index key = 0; key < x.count; key += lanes) {
-      if constexpr (F::block > 1) next.fetch();
       Vec scales = Isa::splat(1);
-      if constexpr (F::block > 1)
-        scales =
-            signed_part(gather_scales<Isa, F>(x.keys + key, x.data + index * Base::block_bytes));
+      if constexpr (F::block > 1) {
+        next.fetch();
+        scales = signed_part(gather_scales<Isa, F>(x.keys + key, data));
+      }
       FOVEA_UNROLL
       for (int r = 0; r < Rows; ++r) {
         Vec weights = Isa::load(x.scores + r * score_pitch + key);  // with any token scales
@@ -230,7 +231,7 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
       if ((key & -group) >= x.count) break;
       FOVEA_UNROLL
       for (int r = 0; r < Rows; ++r) {
-        const Vec word = integer_word<Isa, 4, signed_weights()>(
+        const Vec word = Int8Dot<Isa>::template word<signed_weights()>(
             [&](int j) FOVEA_INLINE_LAMBDA { return Isa::load(scaled[r] + key + j * lanes); },
             [&](int) FOVEA_INLINE_LAMBDA { return Isa::splat(factors.at[r]); });
         Isa::store(block.words[r] + key / 4, word);
@@ -274,7 +275,7 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     };
     for (Index first = 0; first < keys / 4 && first_key(first) < x.count; first += 8) {
       next.fetch();
-      Base::template add_byte_dots<8>(sums, [&](const auto& dot, auto& to) FOVEA_INLINE_LAMBDA {
+      Base::add_byte_dots(sums, [&](const auto& dot, auto& to) FOVEA_INLINE_LAMBDA {
         FOVEA_UNROLL
         for (int word = 0; word < 8; ++word)
           add_word(dot, to, x.keys + first_key(first) + first_key(word), first + word);
@@ -284,8 +285,8 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     for (int i = 0; i < 2 * Rows; ++i) {
       Vec sum = sums[i];
       if constexpr (crossed)
-        sum = i % 2 == 0 ? Isa::template evens<2>(sum, sums[i | 1])
-                         : Isa::template odds<2>(sums[i & -2], sum);
+        sum = i % 2 == 0 ? Isa::template deal<2, 0>(sum, sums[i | 1])
+                         : Isa::template deal<2, 1>(sums[i & -2], sum);
       float* const total =
           x.features + i / 2 * x.pitch + index * quant_block + i % 2 * 16 + part * lanes;
       Isa::store(total, Isa::fma(Isa::from_integers(sum), Isa::splat(block.steps[i / 2]),

@@ -15,34 +15,21 @@ template <class Isa>
 class StreamedProducts {
  public:
   struct Buffers {
-    Buffers(Arena& arena, const Shape& shape, Index rows)
-        : queries(arena.take<float>(rows * query_pitch)),
-          query_sums(arena.take<float>(rows)),
-          scores(arena.take<float>(rows * score_pitch)),
-          live(arena),
-          upcoming(arena),
-          ahead(arena),
-          k(arena, shape.key_dim),
-          v(arena, shape.value_dim) {}
+    Arena arena;
+    const Shape& shape;
+    Index rows;
 
-    float *queries, *query_sums, *scores;
-    LiveKeys live, upcoming;
-    Prefetcher ahead;
-    typename StreamedTile<Isa>::Buffers k, v;
+    float* queries = arena.take<float>(rows * query_pitch);
+    float* query_sums = arena.take<float>(rows);
+    float* scores = arena.take<float>(rows * score_pitch);
+    LiveKeys live{arena}, upcoming{arena};
+    Prefetcher ahead{arena};
+    typename StreamedTile<Isa>::Buffers k{arena, shape.key_dim}, v{arena, shape.value_dim};
   };
 
   StreamedProducts(const Problem& p, const Task& task, const Method<StreamOperands>& k,
                    const Method<StreamOperands>& v, Arena arena)
-      : p_(p),
-        task_(task),
-        qk_(k),
-        pv_(v),
-        at_(arena, p.shape, task.row_count()),
-        // A transposed tensor is read a line of the pass at a time, and short lines stream badly.
-        pass_(0, 0, is_transposed(p) ? max_tile_keys / key_block : short_pass()),
-        // The size of a piece changes no bit, unless its weights are rounded.
-        k_(p.k.values, task, short_pass(), true, at_.k),
-        v_(p.v.values, task, short_pass(), !rounds(p.v), at_.v) {
+      : p_(p), task_(task), qk_(k), pv_(v), at_{arena, p.shape, task.row_count()} {
     load_queries();
   }
 
@@ -173,8 +160,11 @@ class StreamedProducts {
   const Task& task_;
   Method<StreamOperands> qk_, pv_;
   Buffers at_;
-  Parts pass_;
-  StreamedTile<Isa> k_, v_;
+  // A transposed tensor is read a line of the pass at a time, and short lines stream badly.
+  Parts pass_{0, 0, is_transposed(p_) ? max_tile_keys / key_block : short_pass()};
+  // The size of a piece changes no bit, unless its weights are rounded.
+  StreamedTile<Isa> k_{p_.k.values, task_, short_pass(), true, at_.k};
+  StreamedTile<Isa> v_{p_.v.values, task_, short_pass(), !rounds(p_.v), at_.v};
   TileMask tile_{};
   bool finite_values_ = false;
 };

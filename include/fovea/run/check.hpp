@@ -186,7 +186,7 @@ inline bool check_dense(Status& status, Problem& p) {
   const Axes& q = p.q.values.extent;
   const Axes expected{have.batch == 1 ? 1 : q.batch, have.head == 1 ? 1 : q.head,
                       have.token == 1 ? 1 : q.token, have.feature};
-  if (!check_dense_mask(status, mask) ||
+  if (!check_input(status, "dense_mask", mask, mask_types) ||
       !check_extents(status, "dense_mask", mask, expected, "q, or 1") ||
       !check_columns(status, "dense_mask", mask, p)) {
     return false;
@@ -224,7 +224,6 @@ inline bool check_weights(Status& status, const Problem& p, bool kernel_writes_t
 
 // No output shares a byte with another argument. `workspace` is empty until a plan is run.
 inline bool check_overlaps(Status& status, const Problem& p, const Footprint& workspace) {
-  constexpr Index outputs = 4;
   const Footprint all[] = {workspace,
                            footprint("out", p.out),
                            footprint("lse", p.lse),
@@ -247,11 +246,8 @@ inline bool check_overlaps(Status& status, const Problem& p, const Footprint& wo
                            footprint("alibi_slopes", p.alibi_slopes),
                            footprint("mask_multipliers", p.mask_multipliers),
                            footprint("sinks", p.sinks)};
-  constexpr Index count = sizeof all / sizeof all[0];
-  for (Index i = 0; i < outputs; ++i) {
-    if (!check_apart(status, all[i], all + i + 1, count - i - 1)) return false;
-  }
-  return true;
+  return check_apart(status, all[0], all) && check_apart(status, all[1], all) &&
+         check_apart(status, all[2], all) && check_apart(status, all[3], all);
 }
 
 // `p` holds the lowered q, cache and output, and zeros elsewhere.

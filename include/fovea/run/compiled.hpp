@@ -1,7 +1,6 @@
 // The entry points of one ISA, for the formats that a call's views can hold.
 #pragma once
 
-#include "fovea/run/kernel_tags.hpp"
 #include "fovea/run/kernels.hpp"
 #include "fovea/run/merge_rows.hpp"
 #include "fovea/run/write_tokens.hpp"
@@ -14,19 +13,9 @@ template <class Isa>
 struct Compiled {
   static const char* name() { return Isa::name; }
 
-  template <class K, class V>
-  static constexpr Backend backend(kernel::Auto /*tag*/) {
-    return Worker<Isa>::template backend<AutoKernel<Isa>, K, V>();
-  }
-
-  template <class K, class V>
-  static constexpr Backend backend(kernel::Flash /*tag*/) {
-    return Worker<Isa>::template backend<FlashKernel<Isa>, K, V>();
-  }
-
-  template <class K, class V>
-  static constexpr Backend backend(kernel::Decode /*tag*/) {
-    return Worker<Isa>::template backend<DecodeKernel<Isa>, K, V>();
+  template <class K, class V, class Tag>
+  static constexpr Backend backend(Tag /*tag*/) {
+    return Worker<Isa>::template backend<Kernel<Isa, Tag>, K, V>();
   }
 
   template <class Source, class Target>

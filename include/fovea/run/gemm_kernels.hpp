@@ -10,8 +10,6 @@ inline namespace FOVEA_ABI {
 
 template <class Isa, class Softmax>
 struct GemmKernel {
-  static constexpr bool writes_weights = Softmax::writes_weights;
-
   static Index most_rows(const Shape& shape) {
     return min(rows_per_head(shape), Isa::Tuning::gemm_rows);
   }

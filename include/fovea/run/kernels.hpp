@@ -5,6 +5,7 @@
 #include "fovea/attention/decode.hpp"
 #include "fovea/attention/flash.hpp"
 #include "fovea/run/choose_products.hpp"
+#include "fovea/run/kernel_tags.hpp"
 #include "fovea/run/worker.hpp"
 
 namespace fovea::detail {
@@ -29,10 +30,11 @@ inline Splits choose_splits(const Problem& p, const Sequence& s, Index unit, Ind
   return {ceil_div(length, keys), first, keys, tile_keys};
 }
 
-template <class Isa>
-struct FlashKernel {
-  static constexpr bool writes_weights = false;
+template <class Isa, class Tag>
+struct Kernel;
 
+template <class Isa>
+struct Kernel<Isa, kernel::Flash> {
   static Index most_rows(const Shape& shape) { return min(rows_per_head(shape), row_limit(shape)); }
   static Index scratch_bytes(const Shape& shape) {
     return bytes_for<typename Products::Buffers>(shape, most_rows(shape));
@@ -57,38 +59,32 @@ struct FlashKernel {
 
   template <class K, class V>
   static void run(const Problem& p, const Task& task, Worker<Isa>& worker) {
-    run_with(p, task, worker, choose_method<Isa, PanelOperands, FlashQk, K>(p, task.sequence, p.k),
-             choose_method<Isa, PanelOperands, FlashPv, V>(p, task.sequence, p.v));
+    const auto v = choose_method<Isa, PanelOperands, FlashPv, V>(p, task.sequence, p.v);
+    Products products(p, task, choose_method<Isa, PanelOperands, FlashQk, K>(p, task.sequence, p.k),
+                      v, worker.scratch());
+    worker.for_each_split(task, v.read, [&](const Task& split, const SoftmaxState& state) {
+      flash(p, split, products, state);
+    });
   }
 
  private:
   using Products = PanelProducts<Isa>;
+  using Tuning = typename Isa::Tuning;
 
   static Index row_limit(const Shape& shape) {
     const Index panel_bytes = 4 * (shape.key_dim + shape.value_dim) * Products::panel_rows;
-    return clamp(Isa::Tuning::flash_block_bytes / panel_bytes, Isa::Tuning::least_panels,
-                 Isa::Tuning::most_panels) *
+    return clamp(Tuning::flash_block_bytes / panel_bytes, Tuning::least_panels,
+                 Tuning::most_panels) *
            Products::panel_rows;
   }
 
   static Index even_block(Index rows, Index limit) {
     return round_up(ceil_div(rows, ceil_div(rows, limit)), Products::panel_rows);
   }
-
-  FOVEA_NOINLINE static void run_with(const Problem& p, const Task& task, Worker<Isa>& worker,
-                                      const Method<PanelOperands>& k,
-                                      const Method<PanelOperands>& v) {
-    Products products(p, task, k, v, worker.scratch());
-    worker.for_each_split(task, v.read, [&](const Task& split, const SoftmaxState& state) {
-      flash(p, split, products, state);
-    });
-  }
 };
 
 template <class Isa>
-struct DecodeKernel {
-  static constexpr bool writes_weights = false;
-
+struct Kernel<Isa, kernel::Decode> {
   static Index most_rows(const Shape& shape) {
     return min(Tuning::decode_task_rows, shape.q_heads * shape.max_q_len);
   }
@@ -112,9 +108,8 @@ struct DecodeKernel {
         choose_splits(p, s, 2 * key_block, max_tile_keys, least_keys, tasks, most_heads * rows);
     // Heads whose tiles lie side by side are walked together, unless that would idle a worker.
     const bool small_pages = is_paged(p.addressing) && p.k.values.extent.token < piece_keys;
-    const Index team = token_major   ? most_heads
-                       : small_pages ? min(most_heads, Tuning::paged_heads)
-                                     : 1;
+    const Index team =
+        token_major ? most_heads : min(most_heads, small_pages ? Tuning::paged_heads : 1);
     Index heads = ceil_div(p.shape.kv_heads, ceil_div(p.shape.kv_heads, team));
     for (; heads > 1; heads = ceil_div(heads, 2)) {
       const double each = tasks_per_worker(job, heads * rows, splits.keys);
@@ -125,32 +120,24 @@ struct DecodeKernel {
 
   template <class K, class V>
   static void run(const Problem& p, const Task& task, Worker<Isa>& worker) {
-    run_with(p, task, worker,
-             choose_method<Isa, StreamOperands, DecodeQk, K>(p, task.sequence, p.k),
-             choose_method<Isa, StreamOperands, DecodePv, V>(p, task.sequence, p.v));
+    Arena arena = worker.scratch();
+    const SoftmaxState spare = SoftmaxState::in(arena, task.row_count(), p.shape.value_dim);
+    const auto v = choose_method<Isa, StreamOperands, DecodePv, V>(p, task.sequence, p.v);
+    Products products(
+        p, task, choose_method<Isa, StreamOperands, DecodeQk, K>(p, task.sequence, p.k), v, arena);
+    worker.for_each_split(task, v.read, [&](const Task& split, const SoftmaxState& state) {
+      decode(p, split, products, state, spare);
+    });
   }
 
  private:
   using Products = StreamedProducts<Isa>;
   using Tuning = typename Isa::Tuning;
-
-  FOVEA_NOINLINE static void run_with(const Problem& p, const Task& task, Worker<Isa>& worker,
-                                      const Method<StreamOperands>& k,
-                                      const Method<StreamOperands>& v) {
-    Arena arena = worker.scratch();
-    const SoftmaxState spare = SoftmaxState::in(arena, task.row_count(), p.shape.value_dim);
-    Products products(p, task, k, v, arena);
-    worker.for_each_split(task, v.read, [&](const Task& split, const SoftmaxState& state) {
-      decode(p, split, products, state, spare);
-    });
-  }
 };
 
 // Decode or Flash, chosen for each sequence.
 template <class Isa>
-struct AutoKernel {
-  static constexpr bool writes_weights = false;
-
+struct Kernel<Isa, kernel::Auto> {
   static Index most_rows(const Shape& shape) {
     return max(Flash::most_rows(shape), Decode::most_rows(shape));
   }
@@ -169,8 +156,8 @@ struct AutoKernel {
   }
 
  private:
-  using Flash = FlashKernel<Isa>;
-  using Decode = DecodeKernel<Isa>;
+  using Flash = Kernel<Isa, kernel::Flash>;
+  using Decode = Kernel<Isa, kernel::Decode>;
   using Tuning = typename Isa::Tuning;
 
   // Flash pays to convert each tile, and wastes the lanes that it has no rows for.

@@ -53,10 +53,8 @@ inline bool check_workers(Status& status, int workers) {
 inline void complete_plan(PlanState& plan, const Backend& backend, const Options& options,
                           int workers, Phases phases) {
   Job& job = plan.job;
-  if (!check_workers(plan.status, workers) ||
-      !complete_problem(plan.status, job.problem, options, backend.writes_weights)) {
-    return;
-  }
+  if (!check_workers(plan.status, workers)) return;
+  if (!complete_problem(plan.status, job.problem, options, backend.writes_weights)) return;
   plan.backend = backend;
   job.workers = workers;
   job.two_phases = phases == Phases::two && workers > 1;
@@ -93,29 +91,22 @@ inline Status check_run(const PlanState& plan, int worker, const Workspace& work
 }
 
 template <class Executor>
-void run_phases(const PlanState& plan, Executor& executor, char* workspace) {
+Status execute(const PlanState& plan, Executor& executor, const Workspace& workspace) {
+  Status status = check_run(plan, 0, workspace);
+  if (status.ok() && static_cast<int>(executor.workers()) != plan.job.workers)
+    refuse(status, StatusCode::bad_option, "the executor has %lld workers; the plan expects %lld",
+           executor.workers(), plan.job.workers);
+  if (!status.ok()) return status;
+  char* const memory = aligned(workspace);
   int next_share = 0;
   bool needs_merge = false;
   executor.run([&](auto worker) {
-    if (plan.backend.run(plan.job, static_cast<int>(worker), workspace, &next_share)) {
+    if (plan.backend.run(plan.job, static_cast<int>(worker), memory, &next_share))
       __atomic_store_n(&needs_merge, true, __ATOMIC_RELAXED);
-    }
   });
-  if (!needs_merge) return;
-  executor.run(
-      [&](auto worker) { plan.backend.merge(plan.job, static_cast<int>(worker), workspace); });
-}
-
-template <class Executor>
-Status execute(const PlanState& plan, Executor& executor, const Workspace& workspace) {
-  Status status = check_run(plan, 0, workspace);
-  if (!status.ok()) return status;
-  if (static_cast<int>(executor.workers()) == plan.job.workers) {
-    run_phases(plan, executor, aligned(workspace));
-  } else {
-    refuse(status, StatusCode::bad_option, "the executor has %lld workers; the plan expects %lld",
-           executor.workers(), plan.job.workers);
-  }
+  if (needs_merge)
+    executor.run(
+        [&](auto worker) { plan.backend.merge(plan.job, static_cast<int>(worker), memory); });
   return status;
 }
 
@@ -133,12 +124,9 @@ Status execute(const PlanState& plan, Executor& executor) {
   Status status = plan.status;
   if (!status.ok()) return status;
   const OwnedWorkspace workspace(workspace_bytes(plan.job.worker_bytes, plan.job.workers));
-  if (workspace.data != nullptr) {
-    run_phases(plan, executor, aligned(workspace));
-  } else {
-    refuse(status, StatusCode::out_of_memory, "could not allocate a workspace of %lld bytes",
-           workspace.size);
-  }
+  if (workspace.data != nullptr) return execute(plan, executor, workspace);
+  refuse(status, StatusCode::out_of_memory, "could not allocate a workspace of %lld bytes",
+         workspace.size);
   return status;
 }
 

@@ -27,11 +27,7 @@ inline double tasks_per_worker(const Job& job, Index rows, Index keys) {
 class SequenceTasks {
  public:
   SequenceTasks(const Problem& problem, const Sequence& sequence, const Blocking& blocking)
-      : problem_(problem),
-        sequence_(sequence),
-        blocking_(blocking),
-        groups_(problem.shape.q_heads / blocking.group),
-        rows_(sequence.q_len * blocking.group) {
+      : problem_(problem), sequence_(sequence), blocking_(blocking) {
     for (Index row = 0; row < rows_; row += blocking.rows) group_cost_ += cost_of(row_block(row));
   }
 
@@ -58,15 +54,8 @@ class SequenceTasks {
           return clamp(ceil_div(edge - spent - each / 2, each), 0, splits);
         };
         const Range own{splits_before(share.begin), splits_before(share.end)};
-        if (!own.empty())
-          visit(Task{sequence_,
-                     blocking_.group,
-                     groups,
-                     row_block(row),
-                     blocking_.splits,
-                     own,
-                     {},
-                     false});
+        const Task task{sequence_, blocking_.group, groups, row_block(row), blocking_.splits, own};
+        if (!own.empty()) visit(task);
         spent += each * splits;
       }
     }
@@ -85,7 +74,8 @@ class SequenceTasks {
   const Problem& problem_;
   Sequence sequence_;
   Blocking blocking_;
-  Index groups_, rows_;
+  Index groups_ = problem_.shape.q_heads / blocking_.group;
+  Index rows_ = sequence_.q_len * blocking_.group;
   Index group_cost_ = 0;
 };
 
@@ -147,8 +137,7 @@ class Schedule {
 
   const Job& job_;
   BlockingOf blocking_of_;
-  Index cost_ = 0;
-  Index largest_split_ = 0;
+  Index cost_ = 0, largest_split_ = 0;
 };
 
 }  // namespace FOVEA_ABI

@@ -17,8 +17,8 @@ class Worker {
  public:
   // K and V are element types, or void for any.
   template <class Kernel, class K, class V>
-  static constexpr Backend backend() {
-    return {worker_bytes<Kernel>, run<Kernel, K, V>, merge, Kernel::writes_weights};
+  static constexpr Backend backend(bool writes_weights = false) {
+    return {worker_bytes<Kernel>, run<Kernel, K, V>, merge, writes_weights};
   }
 
   // For the kernel's buffers.
@@ -30,7 +30,7 @@ class Worker {
     for (Index split = task.own_splits.begin; split < task.own_splits.end; ++split) {
       task.keys = task.keys_of(split);
       attend_guarded<Isa>(job_.problem, task, read_v, state_at(task, next_place(task)), attend);
-      push(task, split);
+      push(tree(), {{split, split + 1}, next_place(task)}, task, {0, task.row_count()});
     }
   }
 
@@ -94,11 +94,12 @@ class Worker {
            tree().size() * SoftmaxState::bytes(task.row_count(), job_.problem.shape.value_dim);
   }
 
-  FOVEA_NOINLINE void push(const Task& task, Index split) const {
-    tree().push({{split, split + 1}, next_place(task)}, task.splits.count,
-                [&](Index left, Index right) {
-                  merge_states<Isa>(state_at(task, left), state_at(task, right));
-                });
+  // Merges only some `rows` of the states.
+  FOVEA_NOINLINE void push(SplitTree& to, const SplitTree::Node& node, const Task& task,
+                           const Range& rows) const {
+    to.push(node, task.splits.count, [&](Index left, Index right) {
+      merge_states<Isa>(state_at(task, left).slice(rows), state_at(task, right).slice(rows));
+    });
   }
 
   FOVEA_NOINLINE bool run_tasks(Schedule::BlockingOf blocking, RunTask run_task, Index most_rows,
@@ -129,27 +130,22 @@ class Worker {
     const SharedBlock* block =
         &header(first).blocks[task.own_splits.begin == 0 ? header(first).shared - 1 : 0];
     while (block->task.own_splits.begin != 0) {
-      while (header(--first).idle) {
-      }
+      for (--first; header(first).idle;) --first;
       block = &header(first).blocks[header(first).shared - 1];
     }
     // This worker finishes the rows in the proportion that it had of the splits.
     const auto row_at = [&](Index split) { return task.row_count() * split / task.splits.count; };
     const Range rows{row_at(task.own_splits.begin), row_at(task.own_splits.end)};
     if (rows.empty()) return;
-    const auto rows_at = [&](Index place) { return state_at(task, place).slice(rows); };
     SplitTree whole;
     whole.clear();
     for (int index = first;; block = header(index).blocks) {
-      for (const SplitTree::Node& node : block->tree)
-        whole.push(node, task.splits.count, [&](Index left, Index right) {
-          merge_states<Isa>(rows_at(left), rows_at(right));
-        });
+      for (const SplitTree::Node& node : block->tree) push(whole, node, task, rows);
       if (block->task.own_splits.end == task.splits.count) break;
-      while (header(++index).idle) {
-      }
+      for (++index; header(index).idle;) ++index;
     }
-    write_output<Isa>(job_.problem, task, rows.begin, rows_at(whole.begin()->place));
+    write_output<Isa>(job_.problem, task, rows.begin,
+                      state_at(task, whole.begin()->place).slice(rows));
   }
 
   const Job& job_;

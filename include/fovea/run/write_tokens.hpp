@@ -25,14 +25,7 @@ class TokenWriter {
   // rather than one store per cache line.
   static constexpr Index batch_bytes = 16384;
 
-  TokenWriter(const Operand& from, const Operand& to)
-      : from_(from),
-        to_(to),
-        dim_(to.values.extent.feature),
-        row_bytes_(bytes_of(to.values.dtype, dim_)),
-        // Equal formats are copied, not requantized.
-        verbatim_(from.values.dtype == to.values.dtype &&
-                  from.zero_points.given == to.zero_points.given) {}
+  TokenWriter(const Operand& from, const Operand& to) : from_(from), to_(to) {}
 
   void write(const Transfer& t) const {
     const Tensor& to = to_.values;
@@ -80,8 +73,10 @@ class TokenWriter {
 
   const Operand& from_;
   const Operand& to_;
-  Index dim_, row_bytes_;
-  bool verbatim_;
+  Index dim_ = to_.values.extent.feature, row_bytes_ = bytes_of(to_.values.dtype, dim_);
+  // Equal formats are copied, not requantized.
+  bool verbatim_ =
+      from_.values.dtype == to_.values.dtype && from_.zero_points.given == to_.zero_points.given;
 };
 
 }  // namespace FOVEA_ABI

@@ -29,31 +29,21 @@ FOVEA_NOINLINE inline Footprint footprint(const char* what, const Tensor& t) {
   return footprint(what, t.data, bytes_of(t.dtype, last + 1));
 }
 
-FOVEA_INLINE Footprint footprint(const char* what, const Indices& array) {
+// Of Indices or Floats.
+template <class Array>
+FOVEA_INLINE Footprint footprint(const char* what, const Array& array) {
   return footprint(what, array.data(), array.size_bytes());
-}
-
-FOVEA_INLINE Footprint footprint(const char* what, const Floats& array) {
-  return footprint(what, array.data(), array.size_bytes());
-}
-
-inline bool check_apart(Status& status, const Footprint& output, const Footprint* others,
-                        Index count) {
-  if (output.begin == output.end) return true;
-  for (Index i = 0; i < count; ++i) {
-    const Footprint& other = others[i];
-    if (other.begin == other.end || other.end <= output.begin || output.end <= other.begin)
-      continue;
-    return refuse(status, StatusCode::overlap, "%s overlaps %s; expected separate memory",
-                  output.what, other.what);
-  }
-  return true;
 }
 
 template <std::size_t N>
-FOVEA_INLINE bool check_apart(Status& status, const Footprint& output,
-                              const Footprint (&others)[N]) {
-  return check_apart(status, output, others, Index{N});
+bool check_apart(Status& status, const Footprint& output, const Footprint (&others)[N]) {
+  for (const Footprint& other : others) {
+    const bool meet = other.begin < output.end && output.begin < other.end;
+    if (meet && &other != &output && other.begin != other.end && output.begin != output.end)
+      return refuse(status, StatusCode::overlap, "%s overlaps %s; expected separate memory",
+                    output.what, other.what);
+  }
+  return true;
 }
 
 }  // namespace FOVEA_ABI

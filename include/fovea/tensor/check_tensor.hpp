@@ -31,12 +31,6 @@ inline constexpr TypeSet mask_types = types_for<as_mask>();
 
 inline constexpr const char* axis_names[4] = {"batch", "head", "sequence", "feature"};
 
-struct AxisList {
-  Index at[4];
-};
-
-FOVEA_INLINE AxisList listed(const Axes& a) { return {{a.batch, a.head, a.token, a.feature}}; }
-
 inline bool refuse_type(Status& status, const char* what, DType type, TypeSet types) {
   char list[128];
   for (int used = 0; types != 0;) {
@@ -72,11 +66,9 @@ inline bool check_blocks(Status& status, const char* what, const Tensor& t) {
                   what, t.extent.feature, type);
   }
   if (is_empty(t)) return true;
-  const AxisList strides = listed(t.stride);
-  const AxisList extents = listed(t.extent);
   for (int axis = 0; axis < 4; ++axis) {
-    const Index stride = strides.at[axis];
-    if (axis == 3 ? stride == 1 : stride % quant_block == 0 || extents.at[axis] == 1) continue;
+    const Index stride = t.stride[axis];
+    if (axis == 3 ? stride == 1 : stride % quant_block == 0 || t.extent[axis] == 1) continue;
     return refuse(status, StatusCode::bad_stride, "%s has %s stride %lld; %s needs %s", what,
                   axis_names[axis], stride, type, axis == 3 ? "1" : "a multiple of 32");
   }
@@ -85,11 +77,9 @@ inline bool check_blocks(Status& status, const char* what, const Tensor& t) {
 
 inline bool check_input(Status& status, const char* what, const Tensor& t, TypeSet types) {
   if (!check_type(status, what, t, types)) return false;
-  const AxisList extents = listed(t.extent);
-  const AxisList strides = listed(t.stride);
   Index count = 1;
   for (int axis = 0; axis < 4; ++axis) {
-    const Index extent = extents.at[axis];
+    const Index extent = t.extent[axis];
     if (extent < 0 || __builtin_mul_overflow(count, max(extent, 1), &count) ||
         count > max_position) {
       return refuse(status, StatusCode::bad_shape,
@@ -98,9 +88,9 @@ inline bool check_input(Status& status, const char* what, const Tensor& t, TypeS
     }
   }
   for (int axis = 0; axis < 4; ++axis) {
-    const Index stride = strides.at[axis];
+    const Index stride = t.stride[axis];
     Index reach = 0;
-    if (stride < 0 || __builtin_mul_overflow(stride, max(extents.at[axis], 1), &reach) ||
+    if (stride < 0 || __builtin_mul_overflow(stride, max(t.extent[axis], 1), &reach) ||
         reach > max_position / 8) {
       return refuse(status, StatusCode::bad_stride,
                     "%s has %s stride %lld; expected 0 or more, within the address space", what,
@@ -113,15 +103,12 @@ inline bool check_input(Status& status, const char* what, const Tensor& t, TypeS
   return !is_block(t.dtype) || check_blocks(status, what, t);
 }
 
+constexpr Index gcd(Index a, Index b) { return b == 0 ? a : gcd(b, a % b); }
+
 // Whether steps along two axes can land on one element. Both strides are positive.
 inline bool axes_collide(Index extent_a, Index stride_a, Index extent_b, Index stride_b) {
   if (stride_a * extent_a <= stride_b || stride_b * extent_b <= stride_a) return false;
-  Index divisor = stride_a;
-  for (Index rest = stride_b; rest != 0;) {
-    const Index next = divisor % rest;
-    divisor = rest;
-    rest = next;
-  }
+  const Index divisor = gcd(stride_a, stride_b);
   return stride_b / divisor < extent_a && stride_a / divisor < extent_b;
 }
 
@@ -132,21 +119,18 @@ inline bool check_writable(Status& status, const char* what, const Tensor& t) {
                   what);
   }
   if (is_empty(t)) return true;
-  const AxisList extents = listed(t.extent);
-  const AxisList strides = listed(t.stride);
   for (int a = 0; a < 4; ++a) {
-    if (extents.at[a] == 1) continue;
-    if (strides.at[a] == 0) {
+    if (t.extent[a] == 1) continue;
+    if (t.stride[a] == 0) {
       return refuse(status, StatusCode::bad_stride,
                     "%s has %s stride 0 on an axis of %lld; an output cannot be broadcast", what,
-                    axis_names[a], extents.at[a]);
+                    axis_names[a], t.extent[a]);
     }
     for (int b = 0; b < a; ++b) {
-      if (extents.at[b] > 1 &&
-          axes_collide(extents.at[a], strides.at[a], extents.at[b], strides.at[b])) {
+      if (t.extent[b] > 1 && axes_collide(t.extent[a], t.stride[a], t.extent[b], t.stride[b])) {
         return refuse(status, StatusCode::bad_stride,
                       "%s has %s stride %lld and %s stride %lld; expected distinct elements", what,
-                      axis_names[b], strides.at[b], axis_names[a], strides.at[a]);
+                      axis_names[b], t.stride[b], axis_names[a], t.stride[a]);
       }
     }
   }
@@ -155,13 +139,11 @@ inline bool check_writable(Status& status, const char* what, const Tensor& t) {
 
 inline bool check_extents(Status& status, const char* what, const Tensor& t, const Axes& expected,
                           const char* source) {
-  const AxisList have = listed(t.extent);
-  const AxisList want = listed(expected);
   for (int axis = 0; axis < 4; ++axis) {
-    if (have.at[axis] == want.at[axis]) continue;
+    if (t.extent[axis] == expected[axis]) continue;
     return refuse(status, StatusCode::bad_shape,
                   "%s has %s extent %lld; expected %lld, to match %s", what, axis_names[axis],
-                  have.at[axis], want.at[axis], source);
+                  t.extent[axis], expected[axis], source);
   }
   return true;
 }

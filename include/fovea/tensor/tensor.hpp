@@ -7,6 +7,10 @@ namespace fovea::detail {
 
 struct Axes {
   Index batch, head, token, feature;
+
+  FOVEA_INLINE Index operator[](int i) const {
+    return i == 0 ? batch : i == 1 ? head : i == 2 ? token : feature;
+  }
 };
 
 struct Tensor {
@@ -37,13 +41,10 @@ inline Axes name_axes(Layout layout, const Dims& dims) {
 }
 
 inline Tensor lower(const AnyView& view) {
-  return {const_cast<char*>(static_cast<const char*>(view.data())),
-          name_axes(view.layout(), view.extents()),
-          name_axes(view.layout(), view.strides()),
-          view.dtype(),
-          view.layout(),
-          view.given(),
-          view.writable()};
+  char* const data = const_cast<char*>(static_cast<const char*>(view.data()));
+  const Axes extent = name_axes(view.layout(), view.extents());
+  const Axes stride = name_axes(view.layout(), view.strides());
+  return {data, extent, stride, view.dtype(), view.layout(), view.given(), view.writable()};
 }
 
 inline Operand lower_operand(const AnyView& view) { return {lower(view), {}, {}}; }
