@@ -8,8 +8,7 @@
 #include "fovea/run/gemm_kernels.hpp"
 
 namespace fovea {
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 template <template <class, class> class Softmax, bool WritesWeights>
 struct EigenBackend {
@@ -26,8 +25,7 @@ struct BackendOf<kernel::Gemm> : EigenBackend<GemmSoftmax, true> {};
 template <>
 struct BackendOf<kernel::Gqa> : EigenBackend<GqaSoftmax, false> {};
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 
 inline namespace FOVEA_ABI {
 

@@ -3,8 +3,7 @@
 
 #include "fovea/isa/portable.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 struct EveryDot : Portable<16> {
   static constexpr bool has_i16_dots = true;
@@ -72,5 +71,4 @@ struct EveryDot : Portable<16> {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -5,8 +5,7 @@
 #include "fovea/cache/placement.hpp"
 
 namespace fovea {
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 template <class Source, class Target>
 void write_tokens(const Write& w, const AddressingRule& addressing, const Destination& where) {
@@ -14,8 +13,7 @@ void write_tokens(const Write& w, const AddressingRule& addressing, const Destin
                                                                        contents_of(where));
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 
 inline namespace FOVEA_ABI {
 

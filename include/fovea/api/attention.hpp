@@ -1,8 +1,6 @@
 // Attention over a KV cache, in one call or through a plan.
 #pragma once
 
-#include <cstddef>
-
 #include "fovea/api/implementation.hpp"
 #include "fovea/run/executors.hpp"
 #include "fovea/run/plan.hpp"

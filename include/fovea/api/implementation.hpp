@@ -1,8 +1,6 @@
 // Which code the public functions run: this file's own, or with fovea::dispatch the CPU's best.
 #pragma once
 
-#include <type_traits>
-
 #if defined(FOVEA_DISPATCH)
 #include "fovea/dispatch/dispatched.hpp"
 #else
@@ -11,8 +9,7 @@
 #endif
 
 namespace fovea {
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 #if defined(FOVEA_DISPATCH)
 using Implementation = Dispatched;
@@ -31,8 +28,7 @@ struct BackendOf {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 
 inline namespace FOVEA_ABI {
 

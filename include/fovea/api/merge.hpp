@@ -16,8 +16,7 @@ struct Partial {
   AnyView lse;
 };
 
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 inline bool check_partial(Status& status, const char* out, const char* lse,
                           const PartialTensors& part, const Axes& extent) {
@@ -48,8 +47,7 @@ inline bool check_merge(Status& status, const PartialTensors& a, const PartialTe
                      {footprint("result.lse", result.lse)});
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 
 inline namespace FOVEA_ABI {
 
@@ -60,9 +58,8 @@ inline Status merge(const Partial& a, const Partial& b, const Partial& result) {
     return detail::PartialTensors{detail::lower(part.out), detail::lower(part.lse)};
   };
   Status status;
-  if (detail::check_merge(status, lower(a), lower(b), lower(result))) {
+  if (detail::check_merge(status, lower(a), lower(b), lower(result)))
     detail::Implementation::row_merger()(lower(a), lower(b), lower(result));
-  }
   return status;
 }
 

@@ -2,30 +2,28 @@
 #pragma once
 
 #include "fovea/format/convert.hpp"
-#include "fovea/problem/problem.hpp"
+#include "fovea/problem/task.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa>
-void read_dense_bias(const Problem& p, const Sequence& s, Index head, Index token,
-                     const Range& keys, float* bias) {
+void read_dense_bias(const Problem& p, const Sequence& s, const Row& row, const Range& keys,
+                     float* bias) {
   using Vec = VecOf<Isa>;
   const Tensor& mask = p.dense.values;
-  const char* row = address(mask, s.q_batch, head, s.q_begin + token);
+  const char* line = address(mask, s.q_batch, row.head, s.q_begin + row.token);
   fill_row<Isa>(bias + keys.size(), max_lanes, 0);
   s.slots.for_each_column_run(keys, [&](const Run& run) {
-    read_scalars<Isa>(mask.dtype, row + bytes_of(mask.dtype, run.slot * mask.stride.feature),
+    read_scalars<Isa>(mask.dtype, line + bytes_of(mask.dtype, run.slot * mask.stride.feature),
                       mask.stride.feature, run.count, bias + (run.key - keys.begin));
   });
   const Vec hidden = Isa::splat(-infinity);
   const Vec zero = Isa::splat(0);
   if (mask.dtype == DType::boolean) {
-    for (Index i = 0; i < keys.size(); i += Isa::lanes) {
+    for (Index i = 0; i < keys.size(); i += Isa::lanes)
       Isa::store(bias + i, Isa::if_equal(Isa::load(bias + i), zero, hidden, zero));
-    }
   } else if (p.mask_multipliers.given()) {
-    const Vec multiplier = Isa::splat(p.mask_multipliers[head]);
+    const Vec multiplier = Isa::splat(p.mask_multipliers[row.head]);
     const Vec lowest = Isa::splat(-__FLT_MAX__);  // a finite entry never hides its key
     for (Index i = 0; i < keys.size(); i += Isa::lanes) {
       const Vec entry = Isa::load(bias + i);
@@ -40,7 +38,7 @@ template <class Isa>
 void add_rules_in_order(const VisibleRange& visible, Index position, float slope, const Range& keys,
                         float* bias) {
   using Vec = VecOf<Isa>;
-  const auto bound = [&](Index key) FOVEA_INLINE_LAMBDA {
+  const auto bound = [&](Index key) FOVEA_LAMBDA {
     return Isa::splat(static_cast<float>(clamp(key - keys.begin, 0, keys.size())));
   };
   const Vec pinned = bound(visible.pinned);
@@ -73,16 +71,16 @@ inline void add_rules_unordered(const VisibleRange& visible, Index position, flo
 // bias[i] is what key keys.begin + i adds to the score, or -inf if it is hidden. It is followed by
 // max_lanes copies of `beyond`.
 template <class Isa>
-FOVEA_NOINLINE void fill_bias(const Problem& p, const Sequence& s, Index head, Index token,
+FOVEA_NOINLINE void fill_bias(const Problem& p, const Sequence& s, const Row& row,
                               const Range& keys, float beyond, float* bias) {
   if (p.dense.values.given) {
-    read_dense_bias<Isa>(p, s, head, token, keys, bias);
+    read_dense_bias<Isa>(p, s, row, keys, bias);
   } else {
     fill_row<Isa>(bias, keys.size(), 0);
   }
-  const Index position = s.q_pos + token;
+  const Index position = s.q_pos + row.token;
   const VisibleRange visible = visible_range(p.mask, position, s.kv_len);
-  const float slope = p.alibi_slopes.given() ? p.alibi_slopes[head] : 0;
+  const float slope = p.alibi_slopes.given() ? p.alibi_slopes[row.head] : 0;
   if (s.slots.has_positions()) {
     add_rules_unordered(visible, position, slope, s.slots, keys, bias);
   } else {
@@ -91,5 +89,4 @@ FOVEA_NOINLINE void fill_bias(const Problem& p, const Sequence& s, Index head, I
   fill_row<Isa>(bias + keys.size(), max_lanes, beyond);
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

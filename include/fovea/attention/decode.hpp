@@ -8,8 +8,7 @@
 #include "fovea/attention/softmax.hpp"
 #include "fovea/products/streamed_products.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa>
 FOVEA_NOINLINE void decode(const Problem& p, const Task& task, StreamedProducts<Isa>& products,
@@ -31,5 +30,4 @@ FOVEA_NOINLINE void decode(const Problem& p, const Task& task, StreamedProducts<
   }
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

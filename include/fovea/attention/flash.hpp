@@ -8,13 +8,12 @@
 #include "fovea/attention/softmax.hpp"
 #include "fovea/products/panel_products.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa>
 FOVEA_NOINLINE void flash(const Problem& p, const Task& task, PanelProducts<Isa>& products,
                           const SoftmaxState& state) {
-  state.clear_softmax<Isa>();
+  state.clear<Isa>(/*accumulators_too=*/false);
   products.clear_accumulators();
   for (VisibleTiles tiles(p, task); tiles.advance();) {  // a hidden tile is never loaded
     products.load(tiles);
@@ -32,5 +31,4 @@ FOVEA_NOINLINE void flash(const Problem& p, const Task& task, PanelProducts<Isa>
   products.store_accumulators(state.accumulators);
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

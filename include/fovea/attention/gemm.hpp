@@ -4,25 +4,23 @@
 
 #include "fovea/attention/score_matrix.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Columns that were skipped, or that hold no key, get what a hidden key gets.
 template <class Isa>
 void write_weights(const Problem& p, const Sequence& s, const ScoreMatrix<Isa>& scores, Index i,
                    float factor) {
   const Tensor& to = p.weights;
-  char* const row = address(to, s.q_batch, scores.head(i), s.q_begin + scores.token(i));
+  char* const row = address(to, s.q_batch, scores.query(i).head, s.q_begin + scores.query(i).token);
   float line[gemm_tile_keys];
   const auto write = [&](Index column, Index count) {
     write_scalars<Isa>(line, count, to.dtype, row + bytes_of(to.dtype, column * to.stride.feature),
                        to.stride.feature);
   };
   const float no_key = p.weights_stage == WeightsStage::softmax ? 0 : -infinity;
-  fill(line, gemm_tile_keys, no_key);
-  for (Index column = 0; column < to.extent.feature; column += gemm_tile_keys) {
+  fill_row<Isa>(line, gemm_tile_keys, no_key);
+  for (Index column = 0; column < to.extent.feature; column += gemm_tile_keys)
     write(column, min(gemm_tile_keys, to.extent.feature - column));
-  }
   // In key order, so that on a ring the newest key of a slot is written last.
   for (const auto& piece : scores) {
     s.slots.for_each_column_run(piece.mask.keys, [&](const Run& run) {
@@ -66,9 +64,8 @@ struct GemmSoftmax {
       state.denominator[i] = is_nan(sum) ? sum : 1;
     }
     report(WeightsStage::softmax,
-           p.sinks.given() ? share_of_keys<Isa>(state.max[i], p.sinks[scores.head(i)]) : 1);
+           p.sinks.given() ? share_of_keys<Isa>(state.max[i], p.sinks[scores.query(i).head]) : 1);
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

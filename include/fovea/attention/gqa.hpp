@@ -4,8 +4,7 @@
 
 #include "fovea/attention/score_matrix.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa, class Math>
 struct GqaSoftmax {
@@ -27,7 +26,8 @@ struct GqaSoftmax {
   // Widened to whole vectors.
   static Range visible_columns(const Problem& p, const Sequence& s, const ScoreMatrix<Isa>& scores,
                                Index i) {
-    const VisibleRange visible = visible_keys(p, s, {scores.token(i), scores.token(i) + 1});
+    const VisibleRange visible =
+        visible_keys(p, s, {scores.query(i).token, scores.query(i).token + 1});
     const Range keys = hull({0, visible.pinned}, visible.window);
     Range columns{0, 0};
     for (const auto& piece : scores) {
@@ -39,5 +39,4 @@ struct GqaSoftmax {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -6,8 +6,7 @@
 #include "fovea/products/panel.hpp"
 #include "fovea/products/streamed.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa, class Math = InlineMath<Isa>>
 FOVEA_NOINLINE void cap_row(float* x, Index count, float cap) {
@@ -41,10 +40,10 @@ FOVEA_NOINLINE void modify(const Problem& p, const Task& task, const Panel& pane
       float lines[Isa::lanes * pitch];
       transpose_rows<Isa>(
           task, panel, keys.size(), !bias_varies_by_head(p), lines, pitch,
-          [&](Index head, Index token, float* line) {
-            fill_bias<Isa>(p, task.sequence, head, token, keys, 0, line);
+          [&](const Row& row, float* line) {
+            fill_bias<Isa>(p, task.sequence, row, keys, 0, line);
           },
-          [&](Index i, VecOf<Isa> bias) FOVEA_INLINE_LAMBDA { add_bias<Isa>(x + i, bias); });
+          [&](Index i, VecOf<Isa> bias) FOVEA_LAMBDA { add_bias<Isa>(x + i, bias); });
     });
   }
 }
@@ -58,14 +57,14 @@ FOVEA_INLINE void modify(const Problem& p, const Task& task, const TileMask& mas
   mask.for_each_stretch(mask.partial(), {0, task.sequence.key_count}, [&](const Range& keys) {
     const Blocks before = mask.live & blocks_touching(mask.origin, {mask.origin, keys.begin});
     float bias[max_tile_keys + max_lanes];
-    RowCursor row(task, 0);
-    for (Index i = 0, token = -1; i < scores.rows; ++i, token = row.token(), row.advance()) {
-      if (row.token() != token || bias_varies_by_head(p))
-        fill_bias<Isa>(p, task.sequence, row.head(), row.token(), keys, -infinity, bias);
+    for (Index i = 0, filled = -1; i < scores.rows; ++i) {
+      const Row row = task.row(i);
+      if (row.token != filled || bias_varies_by_head(p))
+        fill_bias<Isa>(p, task.sequence, row, keys, -infinity, bias);
+      filled = row.token;
       bias_row<Isa>(scores.row(i) + keys_in(before), bias, padded(keys.size()));
     }
   });
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -10,8 +10,7 @@
 #include "fovea/attention/softmax.hpp"
 #include "fovea/problem/visible_tiles.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // A row whose scores hold a NaN is all NaN anyway.
 template <class Isa>
@@ -30,16 +29,13 @@ void add_non_finite(const Problem& p, const Task& task, ReadLines read, Index ke
                     const SoftmaxState& state) {
   const Run at = task.sequence.slots.locate(key, key + 1);
   for (Index first = 0; first < state.rows; first += task.rows.size()) {
-    RowCursor row(task, first);
     float value[max_head_dim];
-    load_token<Isa>(p.v, read, at.page, row.head() / p.group, at.slot, value);
+    load_token<Isa>(p.v, read, at.page, task.row(first).head / p.group, at.slot, value);
     if (all_finite<Isa>(value, state.pitch)) continue;
-    for (Index i = 0; i < state.pitch; i += Isa::lanes)
-      Isa::store(value + i,
-                 if_finite<Isa>(Isa::load(value + i), Isa::splat(0), Isa::load(value + i)));
-    for (Index i = first; i < first + task.rows.size(); ++i, row.advance()) {
+    for (Index i = 0; i < state.pitch; ++i) value[i] = is_finite(value[i]) ? 0 : value[i];
+    for (Index i = first; i < first + task.rows.size(); ++i) {
       float bias[1 + max_lanes];
-      fill_bias<Isa>(p, task.sequence, row.head(), row.token(), {key, key + 1}, 0, bias);
+      fill_bias<Isa>(p, task.sequence, task.row(i), {key, key + 1}, 0, bias);
       if (*bias != -infinity) blend_row<Isa>(state.accumulator(i), 1, value, 1, state.pitch);
     }
   }
@@ -62,5 +58,4 @@ FOVEA_INLINE void attend_guarded(const Problem& p, Task task, ReadLines read_v,
   }
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

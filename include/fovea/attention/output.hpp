@@ -3,8 +3,7 @@
 
 #include "fovea/attention/softmax.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // `row` is a state of one row. The sink is null if there is none, and `lse` may not be given.
 template <class Isa>
@@ -25,12 +24,11 @@ template <class Isa>
 FOVEA_NOINLINE void write_output(const Problem& p, const Task& task, Index first,
                                  const SoftmaxState& state) {
   const Sequence& s = task.sequence;
-  RowCursor row(task, first);
-  for (Index i = 0; i < state.rows; ++i, row.advance()) {
-    write_row<Isa>(state.slice({i, i + 1}), p.sinks.given() ? p.sinks.data() + row.head() : nullptr,
-                   p.out, p.lse, s.q_batch, row.head(), s.q_begin + row.token());
+  for (Index i = 0; i < state.rows; ++i) {
+    const auto [head, token] = task.row(first + i);
+    write_row<Isa>(state.slice({i, i + 1}), p.sinks.given() ? p.sinks.data() + head : nullptr,
+                   p.out, p.lse, s.q_batch, head, s.q_begin + token);
   }
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

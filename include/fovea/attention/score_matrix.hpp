@@ -7,8 +7,7 @@
 #include "fovea/problem/visible_tiles.hpp"
 #include "fovea/products/eigen_gemm.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 inline constexpr Index gemm_tile_keys = 512;
 
@@ -43,8 +42,7 @@ class ScoreMatrix {
   ScoreMatrix(const Problem& p, const Task& task, ReadLines read_k, Arena arena)
       : p_(p), task_(task), at_{arena, p.shape, task.rows.size()} {
     for (Index i = 0; i < task.rows.size(); ++i)
-      load_query<Isa>(p, task.sequence, head(i), token(i),
-                      at_.queries + i * padded(p.shape.key_dim));
+      load_query<Isa>(p, task.sequence, query(i), at_.queries + i * padded(p.shape.key_dim));
     for (VisibleTiles tiles(p, task); tiles.advance();) {
       const TileMask& mask = tiles.current();
       mask.for_each_stretch(mask.live, mask.keys, [&](const Range& keys) {
@@ -53,8 +51,7 @@ class ScoreMatrix {
     }
   }
 
-  Index head(Index i) const { return RowCursor(task_, i).head(); }
-  Index token(Index i) const { return RowCursor(task_, i).token(); }
+  Row query(Index i) const { return task_.row(i); }
   float* row(Index i) const { return at_.scores + i * at_.pitch; }
   Index columns() const { return columns_; }
   const Piece* begin() const { return at_.pieces; }
@@ -64,7 +61,7 @@ class ScoreMatrix {
   void add_bias(Index i) const {
     for (const Piece& piece : *this) {
       piece.mask.for_each_stretch(piece.mask.partial(), piece.mask.keys, [&](const Range& keys) {
-        fill_bias<Isa>(p_, task_.sequence, head(i), token(i), keys, 0, at_.line);
+        fill_bias<Isa>(p_, task_.sequence, query(i), keys, 0, at_.line);
         bias_row<Isa>(row(i) + piece.column_of(keys.begin), at_.line, keys.size());
       });
     }
@@ -121,5 +118,4 @@ class ScoreMatrix {
   Index piece_count_ = 0, columns_ = 0;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -12,8 +12,7 @@
 #include "fovea/products/panel.hpp"
 #include "fovea/products/streamed.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 struct SoftmaxState {
   // A spare vector follows the maxima and the denominators, so that one can be loaded at any row.
@@ -35,15 +34,10 @@ struct SoftmaxState {
   }
 
   template <class Isa>
-  void clear_softmax() const {
+  void clear(bool accumulators_too = true) const {
     fill_row<Isa>(max, rows + max_lanes, -infinity);
     fill_row<Isa>(denominator, rows + max_lanes, 0);
-  }
-
-  template <class Isa>
-  void clear() const {
-    clear_softmax<Isa>();
-    fill_row<Isa>(accumulators, rows * pitch, 0);
+    if (accumulators_too) fill_row<Isa>(accumulators, rows * pitch, 0);
   }
 
   Index rows, pitch;
@@ -59,19 +53,17 @@ template <class Isa, class Math, class Scores>
 FOVEA_INLINE void update_rows(const SoftmaxState& state, const Scores& scores) {
   using Vec = VecOf<Isa>;
   using Vecs = Vectors<Isa, Scores::abreast>;
-  const auto store = [](float* to, Vec x) FOVEA_INLINE_LAMBDA {
-    copy_bytes(to, lanes_of<Isa>(x).at, 4 * Scores::rows);
-  };
+  const auto store = [](float* to, Vec x)
+                         FOVEA_LAMBDA { copy_bytes(to, lanes_of<Isa>(x).at, 4 * Scores::rows); };
   // In a row that has seen nothing, -inf - -inf would be NaN.
-  const auto shift = [](Vec top) FOVEA_INLINE_LAMBDA {
+  const auto shift = [](Vec top) FOVEA_LAMBDA {
     return Isa::if_equal(top, Isa::splat(-infinity), Isa::splat(0), top);
   };
 
   Vecs tops = Vecs::filled(-infinity);
-  scores.for_each([&](const float* x) FOVEA_INLINE_LAMBDA {
-    tops = Vecs::of([&](int i) FOVEA_INLINE_LAMBDA {
-      return Isa::max(tops[i], Isa::load(x + i * scores.apart));
-    });
+  scores.for_each([&](const float* x) FOVEA_LAMBDA {
+    tops = Vecs::of(
+        [&](int i) FOVEA_LAMBDA { return Isa::max(tops[i], Isa::load(x + i * scores.apart)); });
   });
   const Vec highest = Scores::template combine<Larger>(tops);
   const Vec slack = Isa::if_less(lane_numbers<Isa>(), Isa::splat(Scores::rows),
@@ -88,10 +80,10 @@ FOVEA_INLINE void update_rows(const SoftmaxState& state, const Scores& scores) {
 
   const Vecs shifts = Scores::spread(shift(top));
   Vecs sums = Vecs::filled(0);
-  scores.for_each([&](float* x) FOVEA_INLINE_LAMBDA {
-    const Vecs weights = Math::exp(Vecs::of(
-        [&](int i) FOVEA_INLINE_LAMBDA { return Isa::load(x + i * scores.apart) - shifts[i]; }));
-    sums = Vecs::of([&](int i) FOVEA_INLINE_LAMBDA {
+  scores.for_each([&](float* x) FOVEA_LAMBDA {
+    const Vecs weights = Math::exp(
+        Vecs::of([&](int i) FOVEA_LAMBDA { return Isa::load(x + i * scores.apart) - shifts[i]; }));
+    sums = Vecs::of([&](int i) FOVEA_LAMBDA {
       Isa::store(x + i * scores.apart, weights[i]);
       return Add<Isa>::of(sums[i], weights[i]);
     });
@@ -141,7 +133,7 @@ struct KeysInLanes {
     return reduce_each<Combine>(x)[0];
   }
   FOVEA_INLINE static Vecs spread(VecOf<Isa> x) {
-    return Vecs::of([&](int r) FOVEA_INLINE_LAMBDA { return Isa::splat(lanes_of<Isa>(x).at[r]); });
+    return Vecs::of([&](int r) FOVEA_LAMBDA { return Isa::splat(lanes_of<Isa>(x).at[r]); });
   }
   FOVEA_INLINE void rescale(const SoftmaxState& state, VecOf<Isa> factor) const {
     for (int r = 0; r < Rows; ++r)
@@ -159,11 +151,10 @@ FOVEA_NOINLINE void update_softmax(const SoftmaxState& state, const PanelScores&
                                    float* accumulators) {
   const Index end = (scores.keys.end() - 1)->end;
   fill_row<Isa>(scores.data + end * scores.width, (-end & 3) * scores.width, -infinity);
-  for (Index row = 0; row < scores.width; row += Isa::lanes) {
+  for (Index row = 0; row < scores.width; row += Isa::lanes)
     update_rows<Isa, InlineMath<Isa>>(
         state.slice({row, state.rows}),
         RowsInLanes<Isa>{scores.data + row, accumulators + row, scores.width, scores.keys});
-  }
 }
 
 // Whether a row goes alone changes no bit.
@@ -186,7 +177,7 @@ struct Rescaling {
 template <class Isa>
 FOVEA_INLINE Rescaling rescaling_of(float first_max, float second_max) {
   const float top = first_max < second_max ? second_max : first_max;
-  const auto factor = [&](float max) FOVEA_INLINE_LAMBDA {
+  const auto factor = [&](float max) FOVEA_LAMBDA {
     return lanes_of<Isa>(InlineMath<Isa>::exp(Isa::splat(max - shift_for(top)))).at[0];
   };
   return {top, factor(first_max), factor(second_max)};
@@ -203,5 +194,4 @@ FOVEA_NOINLINE void merge_states(const SoftmaxState& total, const SoftmaxState& 
   }
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -1,8 +1,6 @@
 // The view of an engine's KV cache, and how its tokens are addressed.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/core/access.hpp"
 #include "fovea/core/arrays.hpp"
 #include "fovea/tensor/view.hpp"

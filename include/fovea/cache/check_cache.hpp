@@ -4,8 +4,7 @@
 #include "fovea/cache/slot_map.hpp"
 #include "fovea/tensor/check_tensor.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 inline constexpr OperandNames key_names{"cache.k", "cache.k.scales", "cache.k.zero_points"};
 inline constexpr OperandNames value_names{"cache.v", "cache.v.scales", "cache.v.zero_points"};
@@ -13,10 +12,9 @@ inline constexpr OperandNames target_names{"the target", "the target's scales",
                                            "the target's zero points"};
 
 inline bool check_ring(Status& status, const AddressingRule& ring, Index capacity) {
-  if (ring.window < 1) {
+  if (ring.window < 1)
     return refuse(status, StatusCode::bad_window, "the ring's window is %lld; expected 1 or more",
                   ring.window);
-  }
   return (ring.pinned >= 0 && ring.pinned < capacity) ||
          refuse(status, StatusCode::bad_window,
                 "the ring pins %lld tokens; expected 0 or more, and fewer than its %lld slots",
@@ -24,21 +22,18 @@ inline bool check_ring(Status& status, const AddressingRule& ring, Index capacit
 }
 
 inline bool check_page_ids(Status& status, const AddressingRule& rule, Index page_size) {
-  if (page_size < 1) {
+  if (page_size < 1)
     return refuse(status, StatusCode::bad_shape, "the page size is 0; expected 1 or more");
-  }
   const Index size = rule.entries.size();
-  if (rule.mode == AddressingMode::page_lists) {
+  if (rule.mode == AddressingMode::page_lists)
     return check_array(status, "the page list", rule.entries, max(size, 0), "or more") &&
            (rule.offsets.given() ||
             refuse(status, StatusCode::null_pointer, "the page offsets are not given")) &&
            check_offsets(status, "page offsets", rule.offsets, max(rule.offsets.size(), 1) - 1,
                          size);
-  }
-  if (rule.table_width < 1) {
+  if (rule.table_width < 1)
     return refuse(status, StatusCode::bad_shape,
                   "the page table's width is %lld; expected 1 or more", rule.table_width);
-  }
   return check_array(status, "the page table", rule.entries, max(size - size % rule.table_width, 0),
                      "a multiple of its width");
 }
@@ -46,9 +41,8 @@ inline bool check_page_ids(Status& status, const AddressingRule& rule, Index pag
 inline bool check_addressing(Status& status, const AddressingRule& rule, const Axes& cache) {
   if (rule.mode == AddressingMode::linear) return true;
   if (rule.mode == AddressingMode::ring) return check_ring(status, rule, cache.token);
-  if (!rule.entries.given()) {
+  if (!rule.entries.given())
     return refuse(status, StatusCode::null_pointer, "the addressing's index array is not given");
-  }
   if (is_paged(rule)) return check_page_ids(status, rule, cache.token);
   return check_array(status, "slot positions", rule.entries, cache.batch * cache.token,
                      "one per sequence and slot");
@@ -68,9 +62,8 @@ inline Index length_limit(const SlotMap& slots) {
   if (slots.rule->mode == AddressingMode::linear) return slots.capacity;
   Index tokens = max_position;
   if (is_paged(*slots.rule) &&
-      __builtin_mul_overflow(slots.pages().size(), slots.capacity, &tokens)) {
+      __builtin_mul_overflow(slots.pages().size(), slots.capacity, &tokens))
     return max_position;
-  }
   return min(tokens, max_position);
 }
 
@@ -100,5 +93,4 @@ inline bool check_ring_holds(Status& status, const SlotMap& slots, Index oldest,
                 slots.capacity, slots.sequence, needed, max(oldest, pinned), length - 1, pinned);
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -1,8 +1,6 @@
 // Where `append` puts the new tokens.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/core/access.hpp"
 #include "fovea/core/arithmetic.hpp"
 #include "fovea/core/arrays.hpp"

@@ -5,8 +5,7 @@
 #include "fovea/cache/destination.hpp"
 #include "fovea/tensor/check_overlap.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Consecutive source tokens that go to consecutive slots.
 struct Transfer {
@@ -23,13 +22,11 @@ class Placement {
   bool check(Status& status) const {
     const bool pooled = to_.kind == Kind::slots && is_paged(addressing_);
     const Index batch = to_.offsets.given() ? 1 : sequence_count(addressing_, cache_);
-    if (!pooled && source_.batch != batch) {
+    if (!pooled && source_.batch != batch)
       return refuse(status, StatusCode::bad_shape,
                     "the new tokens have batch extent %lld; expected %lld", source_.batch, batch);
-    }
-    if (to_.kind != Kind::position && !to_.entries.given()) {
+    if (to_.kind != Kind::position && !to_.entries.given())
       return refuse(status, StatusCode::null_pointer, "the destination's index array is not given");
-    }
     return to_.kind == Kind::slots ? check_slots(status) : check_positions(status);
   }
 
@@ -61,9 +58,8 @@ class Placement {
 
   bool check_slots(Status& status) const {
     if (!check_array(status, "slots", to_.entries, source_.batch * source_.token,
-                     "one per new token")) {
+                     "one per new token"))
       return false;
-    }
     const Index limit = is_paged(addressing_) ? cache_.batch * cache_.token : cache_.token;
     for (Index i = 0; i < to_.entries.size(); ++i) {
       if (to_.entries[i] >= Destination::skip && to_.entries[i] < limit) continue;
@@ -75,16 +71,14 @@ class Placement {
   }
 
   bool check_positions(Status& status) const {
-    if (addressing_.mode == AddressingMode::slot_positions) {
+    if (addressing_.mode == AddressingMode::slot_positions)
       return refuse(status, StatusCode::unsupported,
                     "a cache with a position per slot cannot place a token by its position; "
                     "expected Destination::slots");
-    }
     const Index count = sequence_count(addressing_, cache_);
     if (!check_array(status, "positions", to_.entries, count, "one per sequence") ||
-        !check_offsets(status, "offsets", to_.offsets, count, source_.token)) {
+        !check_offsets(status, "offsets", to_.offsets, count, source_.token))
       return false;
-    }
     // With no array to tell them apart, the first sequence stands for all, however many they are.
     const bool differ = to_.entries.given() || is_paged(addressing_);
     for (Index b = 0; b < (differ ? count : min(count, 1)); ++b) {
@@ -95,12 +89,11 @@ class Placement {
 
   bool check_sequence(Status& status, const SlotMap& map, Index first, Index count) const {
     const Index limit = length_limit(map);
-    if (first < 0 || first > limit - count) {
+    if (first < 0 || first > limit - count)
       return refuse(status, StatusCode::bad_position,
                     "pos is %lld with %lld new tokens in sequence %lld; expected them within its "
                     "capacity of %lld",
                     first, count, map.sequence, limit);
-    }
     const Index oldest_needed = first - min(addressing_.window, max_position) + 1;
     return count == 0 || (check_pages(status, map, {first, first + count}, cache_.batch) &&
                           check_ring_holds(status, map, oldest_needed, first + count));
@@ -179,5 +172,4 @@ inline bool check_writes(Status& status, const Write* writes, Index count,
          check_targets_apart(status, writes, count, addressing, destination);
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -7,8 +7,7 @@
 #include "fovea/cache/cache_view.hpp"
 #include "fovea/tensor/tensor.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 struct Range {
   Index begin, end;
@@ -57,9 +56,8 @@ struct SlotMap {
 
   // The sequence's part of the page ids.
   FOVEA_INLINE Range pages() const {
-    if (rule->mode == AddressingMode::page_lists) {
+    if (rule->mode == AddressingMode::page_lists)
       return {rule->offsets[sequence], rule->offsets[sequence + 1]};
-    }
     return {sequence * rule->table_width, (sequence + 1) * rule->table_width};
   }
 
@@ -71,14 +69,9 @@ struct SlotMap {
 
   // The longest run that starts at `key` and stops before `end`.
   FOVEA_NOINLINE Run locate(Index key, Index end) const {
-    Index page = sequence;
-    Index slot = key;
-    if (is_paged(*rule)) {
-      page = rule->entries[pages().begin + key / capacity];
-      slot = key % capacity;
-    } else {
-      slot = ring_slot(key, capacity, rule->pinned);
-    }
+    const bool paged = is_paged(*rule);
+    const Index page = paged ? rule->entries[pages().begin + key / capacity] : sequence;
+    const Index slot = paged ? key % capacity : ring_slot(key, capacity, rule->pinned);
     return {key, min(end - key, capacity - slot), page, slot};
   }
 
@@ -94,14 +87,9 @@ struct SlotMap {
   // Like for_each_run, over the columns of a dense mask: slots, but positions in a paged cache.
   template <class Visit>
   FOVEA_INLINE void for_each_column_run(const Range& keys, const Visit& visit) const {
-    for (Index key = keys.begin; key < keys.end;) {
-      const Run run = rule->mode == AddressingMode::ring ? locate(key, keys.end)
-                                                         : Run{key, keys.end - key, 0, key};
-      visit(run);
-      key += run.count;
-    }
+    if (rule->mode == AddressingMode::ring) return for_each_run(keys, visit);
+    if (!keys.empty()) visit(Run{keys.begin, keys.size(), 0, keys.begin});
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

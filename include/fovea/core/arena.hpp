@@ -4,8 +4,7 @@
 
 #include "fovea/core/arithmetic.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 class Arena {
  public:
@@ -30,5 +29,4 @@ Index bytes_for(const Sizes&... sizes) {
   return Buffers{Arena(), sizes...}.arena.used();
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

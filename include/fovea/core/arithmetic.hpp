@@ -1,8 +1,6 @@
 // Scalar helpers. They stand in for <algorithm> and <cmath>: see core/config.hpp for why.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <cstring>
 
 #include "fovea/core/config.hpp"
@@ -15,9 +13,9 @@ using Index = std::int64_t;
 inline constexpr Index max_position = Index{1} << 60;
 inline constexpr Index max_head_dim = 1024;
 inline constexpr Index cache_line = 64;
-inline constexpr float infinity = __builtin_inff();
+inline constexpr float infinity = __builtin_inff(), not_a_number = __builtin_nanf("");
 
-inline namespace FOVEA_ABI {
+namespace FOVEA_ABI {
 
 FOVEA_SHARED constexpr Index min(Index a, Index b) { return b < a ? b : a; }
 FOVEA_SHARED constexpr Index max(Index a, Index b) { return a < b ? b : a; }
@@ -54,10 +52,6 @@ FOVEA_INLINE void copy_bytes(void* to, const void* from, Index bytes) {
 template <class T>
 FOVEA_INLINE void fill_zero(T* to, Index count) {
   std::memset(static_cast<void*>(to), 0, static_cast<std::size_t>(count) * sizeof(T));
-}
-
-FOVEA_INLINE void fill(float* to, Index count, float value) {
-  for (Index i = 0; i < count; ++i) to[i] = value;
 }
 
 }  // namespace FOVEA_ABI

@@ -2,9 +2,6 @@
 // Each is built from a pointer and a size, or from a container that outlives the call.
 #pragma once
 
-#include <cstdint>
-#include <type_traits>
-
 #include "fovea/core/config.hpp"
 
 namespace fovea {

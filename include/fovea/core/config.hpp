@@ -1,8 +1,8 @@
 // Compiler requirements, and the two rules that keep code built with different flags apart.
 //
 // The linker keeps one copy of each inline function, so a baseline file could end up calling the
-// copy from an AVX-512 file. To rule that out, every function of the library either lives in the
-// inline namespace FOVEA_ABI, or is a FOVEA_INLINE member of a type that all files share.
+// copy from an AVX-512 file. To rule that out, every function of the library either lives in a
+// namespace FOVEA_ABI, or is a FOVEA_INLINE member of a type that all files share.
 // For the same reason, the library calls no standard template that handles floats or vectors.
 #pragma once
 
@@ -14,8 +14,12 @@
 #error "Fovea needs infinities and NaN: add -fno-finite-math-only after -ffast-math or -Ofast."
 #endif
 
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
 #define FOVEA_INLINE __attribute__((always_inline)) inline
-#define FOVEA_INLINE_LAMBDA __attribute__((always_inline))
+#define FOVEA_LAMBDA __attribute__((always_inline))  // FOVEA_INLINE, for a lambda
 #define FOVEA_NOINLINE __attribute__((noinline))
 
 // Inline, and for the CUDA kernels too.
@@ -31,6 +35,10 @@
 #else
 #define FOVEA_UNROLL _Pragma("GCC unroll 32")
 #endif
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is a name.
+#define FOVEA_UNROLLED(i, count) \
+  FOVEA_UNROLL                   \
+  for (int i = 0; i < (count); ++i)
 
 #if defined(__AVX512VL__) && defined(__AVX512BW__) && defined(__AVX512DQ__)
 #define FOVEA_ABI_VECTORS avx512
@@ -97,3 +105,9 @@
   FOVEA_JOIN(FOVEA_ABI_BASE, FOVEA_ABI_VECTORS, FOVEA_ABI_FMA, FOVEA_ABI_F16, FOVEA_ABI_BF16, \
              FOVEA_ABI_DOT)
 #endif
+
+// As good as an inline namespace, and C++17 can open it in one line.
+namespace fovea::detail {
+namespace FOVEA_ABI {}
+using namespace FOVEA_ABI;
+}  // namespace fovea::detail

@@ -1,8 +1,6 @@
 // Two-byte storage types. A pointer to an engine's own half type may be cast to them.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/core/arithmetic.hpp"
 
 namespace fovea {

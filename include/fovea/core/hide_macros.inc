@@ -1,39 +1,28 @@
 // Sets aside the macros of system headers that are ordinary names in Fovea, xsimd or Eigen: those
 // of X11, <complex.h>, curses, <sys/sysmacros.h>, and Windows' and Apple's headers. Each public
 // header includes this first and restore_macros.inc last, so the engine keeps its macros.
-#pragma push_macro("Status")
+#define FOVEA_PRAGMA(text) _Pragma(#text)
+#define FOVEA_PUSH(name) FOVEA_PRAGMA(push_macro(#name))
+#define FOVEA_POP(name) FOVEA_PRAGMA(pop_macro(#name))
+#define FOVEA_SYSTEM_MACROS(X) \
+  X(Status) X(Success) X(I) X(complex) X(index) X(major) X(minor) X(min) X(max) X(near) \
+  X(far) X(small) X(lines) X(columns) X(clear) X(erase) X(move) X(check)
+FOVEA_SYSTEM_MACROS(FOVEA_PUSH)
 #undef Status
-#pragma push_macro("Success")
 #undef Success
-#pragma push_macro("I")
 #undef I
-#pragma push_macro("complex")
 #undef complex
-#pragma push_macro("index")
 #undef index
-#pragma push_macro("major")
 #undef major
-#pragma push_macro("minor")
 #undef minor
-#pragma push_macro("min")
 #undef min
-#pragma push_macro("max")
 #undef max
-#pragma push_macro("near")
 #undef near
-#pragma push_macro("far")
 #undef far
-#pragma push_macro("small")
 #undef small
-#pragma push_macro("lines")
 #undef lines
-#pragma push_macro("columns")
 #undef columns
-#pragma push_macro("clear")
 #undef clear
-#pragma push_macro("erase")
 #undef erase
-#pragma push_macro("move")
 #undef move
-#pragma push_macro("check")
 #undef check

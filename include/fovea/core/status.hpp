@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdio>
-#include <type_traits>
 
 #include "fovea/core/access.hpp"
 
@@ -46,8 +45,7 @@ class [[nodiscard]] Status {
   } contents_;
 };
 
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 template <class T>
 using Printed = std::conditional_t<std::is_integral_v<T>, long long,
@@ -64,6 +62,5 @@ __attribute__((cold)) FOVEA_NOINLINE bool refuse(Status& status, StatusCode code
   return false;
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 }  // namespace fovea

@@ -64,12 +64,11 @@ inline bool check_features(Status& status, const Problem& p, const Options& opti
 inline bool check_formats(Status& status, const Problem& p) {
   const DType type = p.k.values.dtype;
   if ((type != DType::f16 && type != DType::bf16) || p.q.values.dtype != type ||
-      p.v.values.dtype != type) {
+      p.v.values.dtype != type)
     return refuse(
         status, StatusCode::unsupported,
         "q, cache.k and cache.v have types %s, %s and %s; CUDA expects all f16 or all bf16",
         name(p.q.values.dtype), name(type), name(p.v.values.dtype));
-  }
   const Index dim = max(p.shape.key_dim, p.shape.value_dim);
   return dim <= largest_head_dim || refuse(status, StatusCode::unsupported,
                                            "the head dim is %lld; CUDA expects at most 512", dim);
@@ -103,9 +102,8 @@ inline bool complete_call(Status& status, Call& call, const Options& options) {
   if (!check_features(status, p, options) || !check_tensors(status, p) ||
       !check_formats(status, p) || !check_scores(status, p) || !check_mask(status, p.mask) ||
       !narrow_to_ring(status, p.mask, p.addressing) || !check_lengths(status, p) ||
-      !check_host_lengths(status, p) || !check_dense(status, p) || !check_overlaps(status, p, {})) {
+      !check_host_lengths(status, p) || !check_dense(status, p) || !check_overlaps(status, p, {}))
     return false;
-  }
   call.q = access_of(p.q.values);
   if (call.q.feature_major) call.q = {false, false};
   call.k = access_of(p.k.values);

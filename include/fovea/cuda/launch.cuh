@@ -2,7 +2,6 @@
 #pragma once
 
 #include "fovea/cuda/attend.cuh"
-#include "fovea/run/kernel_tags.hpp"
 
 namespace fovea::detail::gpu {
 

@@ -3,7 +3,6 @@
 
 #include "fovea/core/status.hpp"
 #include "fovea/run/job.hpp"
-#include "fovea/run/kernel_tags.hpp"
 
 namespace fovea {
 
@@ -23,7 +22,7 @@ extern const DispatchUnit dispatch_units[];
 
 const KernelTable& chosen_kernels();
 
-inline namespace FOVEA_ABI {
+namespace FOVEA_ABI {
 
 // The same interface as Compiled<Isa>.
 struct Dispatched {

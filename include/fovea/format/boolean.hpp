@@ -3,8 +3,7 @@
 
 #include "fovea/format/format.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Read as int8, since a bool that holds anything but 0 or 1 may not be loaded.
 template <>
@@ -13,5 +12,4 @@ struct Format<DType::boolean> : FormatBase<DType::boolean, std::int8_t> {
   static constexpr unsigned roles = as_mask;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

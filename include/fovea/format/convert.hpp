@@ -3,8 +3,7 @@
 
 #include "fovea/format/formats.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // `count` lines of `length` values each.
 struct Lines {
@@ -25,11 +24,9 @@ FOVEA_NOINLINE void read_lines(const Lines& from, float* to, Index pitch) {
     const char* const first = lines.data + line * lines.pitch_bytes;
     const char* at = first;
 #pragma GCC unroll 4
-    for (Index i = 0; i < whole; i += step, at += bytes_in<F>(step)) {
-      FOVEA_UNROLL
-      for (int v = 0; v < step / Isa::lanes; ++v)
+    for (Index i = 0; i < whole; i += step, at += bytes_in<F>(step))
+      FOVEA_UNROLLED (v, step / Isa::lanes)
         Isa::store(to + i + v * Isa::lanes, decode<Isa, F>(at, v));
-    }
     if constexpr (F::block == 1) {
       const auto* elements = reinterpret_cast<const typename F::Element*>(first);
       for (Index i = whole; i < lines.length; ++i)
@@ -94,5 +91,4 @@ FOVEA_NOINLINE void write_scalars(const float* from, Index count, DType type, ch
   if (stride != 1) copy_grid(bytes_of(type, 1), {packed, 0, 1}, {to, 0, stride}, 1, count);
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -1,12 +1,9 @@
 // f32, f16 and bf16.
 #pragma once
 
-#include <type_traits>
-
 #include "fovea/format/format.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <DType Type, class T>
 struct FloatFormat : FormatBase<Type, T> {
@@ -45,5 +42,4 @@ struct Format<DType::bf16> : FloatFormat<DType::bf16, bf16> {
   static constexpr const char* name = "bf16";
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

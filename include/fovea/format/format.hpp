@@ -16,8 +16,8 @@
 //   token_scales    whether the scales lie beside the cache, one for each token and head
 #pragma once
 
-#include "fovea/core/dtype.hpp"
 #include "fovea/core/half.hpp"
+#include "fovea/core/tags.hpp"
 #include "fovea/isa/rows.hpp"
 
 namespace fovea::detail {
@@ -32,7 +32,7 @@ struct Scaling {
   float scale, zero_point;
 };
 
-inline namespace FOVEA_ABI {
+namespace FOVEA_ABI {
 
 template <DType Type>
 struct Format;

@@ -1,7 +1,6 @@
 // The formats, and all that follows from the list of them: names, sizes and the run-time switch.
 #pragma once
 
-#include <type_traits>
 #include <utility>
 
 // The list. Together these specialise Format for each DType.
@@ -12,8 +11,7 @@
 #include "fovea/format/q8_0.hpp"
 
 namespace fovea {
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 template <int I>
 using FormatAt = Format<static_cast<DType>(I)>;
@@ -57,7 +55,7 @@ FOVEA_INLINE constexpr DType dtype_of() {
 template <unsigned Roles, class Static = void, class Visit>
 FOVEA_INLINE void with_format(DType type, const Visit& visit) {
   if constexpr (std::is_void_v<Static>) {
-    for_each_format<Roles>([&](auto format) FOVEA_INLINE_LAMBDA {
+    for_each_format<Roles>([&](auto format) FOVEA_LAMBDA {
       if (format.dtype == type) visit(format);
     });
   } else {
@@ -102,8 +100,7 @@ FOVEA_INLINE constexpr Index bytes_of(DType type, Index values) {
   return (values >> info_of(type).block_shift) * info_of(type).element_bytes;
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 
 inline namespace FOVEA_ABI {
 

@@ -3,8 +3,7 @@
 
 #include "fovea/format/quantize.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <>
 struct Format<DType::i8> : FormatBase<DType::i8, std::int8_t>, ByteCodes<0> {
@@ -37,5 +36,4 @@ struct Format<DType::i8> : FormatBase<DType::i8, std::int8_t>, ByteCodes<0> {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

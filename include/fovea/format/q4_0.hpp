@@ -15,8 +15,7 @@ static_assert(sizeof(q4_0) == 18);
 
 }  // namespace fovea
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <>
 struct Format<DType::q4_0> : FormatBase<DType::q4_0, q4_0, quant_block> {
@@ -62,12 +61,10 @@ struct Format<DType::q4_0> : FormatBase<DType::q4_0, q4_0, quant_block> {
       const VecOf<Isa> code = Isa::opaque(Isa::load(x + i) * factor) + Isa::splat(8.5F);
       Isa::store(bounded + i, Isa::max(Isa::splat(0), Isa::if_less(code, top, code, top)));
     }
-    for (Index i = 0; i < 16; ++i) {
+    for (Index i = 0; i < 16; ++i)
       to.qs[i] = static_cast<std::uint8_t>(static_cast<int>(bounded[i]) |
                                            static_cast<int>(bounded[i + 16]) << 4);
-    }
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

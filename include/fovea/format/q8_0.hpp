@@ -15,8 +15,7 @@ static_assert(sizeof(q8_0) == 34);
 
 }  // namespace fovea
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <>
 struct Format<DType::q8_0> : FormatBase<DType::q8_0, q8_0, quant_block>, ByteCodes<sizeof(f16)> {
@@ -42,5 +41,4 @@ struct Format<DType::q8_0> : FormatBase<DType::q8_0, q8_0, quant_block>, ByteCod
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -2,12 +2,9 @@
 // A NaN or an infinity makes the scale NaN, so that it is not silently lost.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/format/format.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // A true division, which -ffast-math cannot turn into a product with a reciprocal.
 FOVEA_INLINE float divide(float a, float b) {
@@ -49,8 +46,6 @@ void round_to_codes(const float* x, Index count, float factor, float offset, std
   }
 }
 
-inline constexpr float not_a_number = __builtin_nanf("");
-
 // Codes that are stored as signed bytes, in order, from byte `First` of a block.
 template <Index First>
 struct ByteCodes {
@@ -64,5 +59,4 @@ struct ByteCodes {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

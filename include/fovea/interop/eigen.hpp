@@ -4,14 +4,12 @@
 #include "fovea/core/hide_macros.inc"
 
 #include <Eigen/Core>
-#include <type_traits>
 
 #include "fovea/core/arithmetic.hpp"
 #include "fovea/tensor/view.hpp"
 
 namespace fovea {
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 // The data of an Eigen object as Fovea's element type, const if it was.
 template <class Object>
@@ -25,8 +23,7 @@ auto* elements_of(Object& object) {
       object.data());
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 
 namespace eigen {
 inline namespace FOVEA_ABI {

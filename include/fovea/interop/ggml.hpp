@@ -9,8 +9,7 @@
 #include "fovea/interop/ggml_call.hpp"
 
 namespace fovea {
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 // It lives in the graph's context. The node's data is the output, followed by the workspace.
 struct GgmlNode {
@@ -38,8 +37,7 @@ struct GgmlNode {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 
 namespace ggml {
 inline namespace FOVEA_ABI {

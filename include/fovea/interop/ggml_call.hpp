@@ -23,16 +23,14 @@ struct Arguments {
 
 }  // namespace ggml
 
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 // In the order of the sources of GGML_OP_FLASH_ATTN_EXT.
 inline std::array<ggml_tensor**, 6> tensors_of(ggml::Arguments& a) {
   return {&a.q, &a.k, &a.v, &a.mask, &a.sinks, &a.kv_rows};
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 
 namespace ggml {
 inline namespace FOVEA_ABI {
@@ -101,14 +99,12 @@ class Call {
     if (a.q == nullptr || a.k == nullptr || a.v == nullptr)
       return detail::refuse(status, StatusCode::null_pointer,
                             "q, k or v is null; expected tensors");
-    if (!packed(a.sinks, GGML_TYPE_F32) || !packed(a.kv_rows, GGML_TYPE_I32)) {
+    if (!packed(a.sinks, GGML_TYPE_F32) || !packed(a.kv_rows, GGML_TYPE_I32))
       return detail::refuse(status, StatusCode::bad_type,
                             "sinks or kv_rows has another form; expected contiguous f32 and i32");
-    }
-    if (a.kv_rows != nullptr && (a.v_transposed || a.mask == nullptr)) {
+    if (a.kv_rows != nullptr && (a.v_transposed || a.mask == nullptr))
       return detail::refuse(status, StatusCode::unsupported,
                             "kv_rows is given; expected a mask, and V not transposed");
-    }
     return (slopes_.data != nullptr && pages_.data != nullptr) ||
            detail::refuse(status, StatusCode::out_of_memory, "could not allocate %lld bytes",
                           slopes_.size + pages_.size);
@@ -132,8 +128,7 @@ class Call {
     const AnyView k = view_of(a.k, Layout::BHSD);
     const AnyView v = view_of(a.v, a.v_transposed ? Layout::BHDS : Layout::BHSD);
     if (a.kv_rows == nullptr) return {k, v};
-    // Each row is a page of one token. The mask hides padding, which is negative, so any page
-    // serves.
+    // Each row is a page of one token. Padding is negative, and masked, so any page serves.
     auto* const pages = static_cast<std::int32_t*>(pages_.data);
     const auto* const rows = static_cast<const std::int32_t*>(a.kv_rows->data);
     const std::int64_t size = ggml_nelements(a.kv_rows);

@@ -45,10 +45,9 @@ inline AnyView cache_view(const ggml_tensor* layer, std::int64_t heads, std::int
   const bool fits =
       head_dim > 0 && heads <= width / head_dim && (!transposed || ggml_is_contiguous(layer));
   if (!fits) head_dim = -1;
-  if (transposed) {
+  if (transposed)
     return view(layer->data, type_of(layer), Layout::BHDS, {streams, heads, head_dim, cells},
                 {stored[1], head_dim * cells, cells, 1});
-  }
   return view(layer->data, type_of(layer), Layout::BSHD, {streams, cells, heads, head_dim},
               {stored[1], stored[2], head_dim * stored[3], stored[3]});
 }

@@ -3,12 +3,9 @@
 
 #if defined(__AVX2__) && defined(__FMA__)
 
-#include <immintrin.h>
-
 #include "fovea/isa/sse2.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
   using Tuning = Avx2Tuning;
@@ -67,8 +64,7 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
                      : _mm256_permute2f128_ps(a, b, 0x20 + 0x11 * Odd);
   }
 
-  // Sums are added in assembly: with an intrinsic, GCC keeps each in two registers, one for each of
-  // its types.
+  // Sums are added in assembly: with an intrinsic, GCC keeps each in two registers, one a type.
 #if defined(__AVXVNNI__)
   FOVEA_INLINE static Vec dot_i16(__m256 a, __m256 b, __m256 sum) {
     asm("%{vex%} vpdpwssd {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
@@ -128,7 +124,7 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
   }
 
   FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
-    const auto row = [&](int j) FOVEA_INLINE_LAMBDA {
+    const auto row = [&](int j) FOVEA_LAMBDA {
       long long eight = 0;
       copy_bytes(&eight, data + rows[j * step], sizeof eight);
       return _mm256_set1_epi64x(eight);
@@ -145,10 +141,9 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
 
   FOVEA_INLINE static void interleave_halves(const Index* rows, int step, const char* data,
                                              int part, Vec* to) {
-    const auto pair = [&](int j) FOVEA_INLINE_LAMBDA {
-      const auto a = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(data + rows[j * step]));
-      const auto b =
-          _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(data + rows[(j + 1) * step]));
+    const auto pair = [&](int j) FOVEA_LAMBDA {
+      const __m256i a = load_32_bytes(data + rows[j * step]);
+      const __m256i b = load_32_bytes(data + rows[(j + 1) * step]);
       return part == 0 ? _mm256_unpacklo_epi8(a, b) : _mm256_unpackhi_epi8(a, b);
     };
     to[0] = floats(_mm256_unpacklo_epi16(pair(0), pair(2)));
@@ -158,16 +153,8 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
  private:
   FOVEA_INLINE static __m256i bits(__m256 x) { return _mm256_castps_si256(x); }
   FOVEA_INLINE static __m256 floats(__m256i x) { return _mm256_castsi256_ps(x); }
-  FOVEA_INLINE static __m128i load_8_bytes(const void* from) {
-    return _mm_loadl_epi64(static_cast<const __m128i_u*>(from));
-  }
-
-  FOVEA_INLINE static __m128i load_16_bytes(const void* from) {
-    return _mm_loadu_si128(static_cast<const __m128i_u*>(from));
-  }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI
 
 #endif

@@ -3,12 +3,9 @@
 
 #if defined(__AVX512F__)
 
-#include <immintrin.h>
+#include "fovea/isa/sse2.hpp"
 
-#include "fovea/isa/xsimd_base.hpp"
-
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // The zero-masking forms with every lane on compile to the plain instructions. The plain
 // intrinsics start from an undefined vector, which GCC 12 warns about in the user's build.
@@ -99,7 +96,7 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
   }
 
   FOVEA_INLINE static Vec load_quads(const Index* rows, int step, const char* data) {
-    const auto two = [&](int j) FOVEA_INLINE_LAMBDA {
+    const auto two = [&](int j) FOVEA_LAMBDA {
       return _mm256_set_m128i(load_16_bytes(data + rows[(j + 1) * step]),
                               load_16_bytes(data + rows[j * step]));
     };
@@ -139,17 +136,8 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
 
   FOVEA_INLINE static __m512i bits(__m512 x) { return _mm512_castps_si512(x); }
   FOVEA_INLINE static __m512 floats(__m512i x) { return _mm512_castsi512_ps(x); }
-
-  FOVEA_INLINE static __m128i load_16_bytes(const void* from) {
-    return _mm_loadu_si128(static_cast<const __m128i_u*>(from));
-  }
-
-  FOVEA_INLINE static __m256i load_32_bytes(const void* from) {
-    return _mm256_loadu_si256(static_cast<const __m256i_u*>(from));
-  }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI
 
 #endif

@@ -3,8 +3,7 @@
 
 #include "fovea/isa/vectors.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa>
 struct InlineMath {
@@ -19,8 +18,8 @@ struct InlineMath {
     // Adding 1.5 * 2^23 rounds to an integer n. A bias of 100 instead of 127 makes the power of two
     // exactly 0 where n is -100. The polynomial makes up for the other 2^27.
     const Vec rounder = Isa::splat(0x1.8p23F + 100);
-    const auto each = [](const auto& step) FOVEA_INLINE_LAMBDA {
-      return Vectors<Isa, N>::of([&](int i) FOVEA_INLINE_LAMBDA { return Isa::opaque(step(i)); });
+    const auto each = [](const auto& step) FOVEA_LAMBDA {
+      return Vectors<Isa, N>::of([&](int i) FOVEA_LAMBDA { return Isa::opaque(step(i)); });
     };
     x = each([&](int i) { return x[i] * Isa::splat(1.44269504F); });
     // Bounding the power, not x, keeps a hidden key's weight 0 in every rounding mode.
@@ -33,7 +32,7 @@ struct InlineMath {
     FOVEA_UNROLL
     for (const float term : terms)
       y = each([&](int i) { return Isa::fma(y[i], x[i], Isa::splat(term * 0x1p27F)); });
-    const auto to_exponent = [](auto bits) FOVEA_INLINE_LAMBDA { return bits << 23; };
+    const auto to_exponent = [](auto bits) FOVEA_LAMBDA { return bits << 23; };
     return each([&](int i) { return y[i] * Isa::on_bits(to_exponent, rounded[i]); });
   }
 
@@ -56,5 +55,4 @@ struct InlineMath {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -7,8 +7,7 @@
 #include "fovea/isa/portable.hpp"
 #include "fovea/isa/sse2.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 #if defined(__AVX512F__)
 using NativeIsa = Avx512;
@@ -22,5 +21,4 @@ using NativeIsa = Neon;
 using NativeIsa = Portable<4>;
 #endif
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

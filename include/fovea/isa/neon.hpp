@@ -7,8 +7,7 @@
 
 #include "fovea/isa/xsimd_base.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 struct Neon : XsimdBase<xsimd::neon64> {
   using Tuning = NeonTuning;
@@ -70,7 +69,7 @@ struct Neon : XsimdBase<xsimd::neon64> {
   }
 
   FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
-    const auto two = [&](int j) FOVEA_INLINE_LAMBDA {
+    const auto two = [&](int j) FOVEA_LAMBDA {
       return vzip1_u8(load_4_bytes(data + rows[j * step]),
                       load_4_bytes(data + rows[(j + 1) * step]));
     };
@@ -106,7 +105,6 @@ struct Neon : XsimdBase<xsimd::neon64> {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI
 
 #endif

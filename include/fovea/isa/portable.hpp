@@ -1,9 +1,6 @@
-// Plain loops: the fallback for CPUs with no ISA file, and the definition of the primitives that
-// all have. The tests compare each real ISA with it, and run wide tile shapes on it where the CPU
-// lacks them.
+// Plain loops: the fallback for CPUs with no ISA file, and the definition of each ISA's primitives.
+// The tests compare each real ISA with it, and run wide tile shapes on it where the CPU lacks them.
 #pragma once
-
-#include <cstdint>
 
 #include "fovea/core/half.hpp"
 #include "fovea/isa/traits.hpp"
@@ -14,8 +11,7 @@
 #define FOVEA_PORTABLE_LOOP FOVEA_INLINE
 #endif
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <int Lanes>
 struct Portable : IsaTraits {
@@ -126,5 +122,4 @@ struct Portable : IsaTraits {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -3,8 +3,7 @@
 
 #include "fovea/isa/vectors.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Scratch rows are padded to this, the widest vector of any ISA.
 inline constexpr Index max_lanes = 16;
@@ -49,17 +48,8 @@ FOVEA_INLINE VecOf<Isa> lane_numbers() {
   return Isa::load(numbers);
 }
 
-// x is finite ? a : b
-template <class Isa>
-FOVEA_INLINE VecOf<Isa> if_finite(VecOf<Isa> x, VecOf<Isa> a, VecOf<Isa> b) {
-  const VecOf<Isa> zero = Isa::opaque(Isa::splat(0));
-  return Isa::if_equal(x * zero, zero, a, b);
-}
-
-template <class Isa>
 FOVEA_INLINE void zero_non_finite(float* x, Index count) {
-  for (Index i = 0; i < count; i += Isa::lanes)
-    Isa::store(x + i, if_finite<Isa>(Isa::load(x + i), Isa::load(x + i), Isa::splat(0)));
+  for (Index i = 0; i < count; ++i) x[i] = is_finite(x[i]) ? x[i] : 0;
 }
 
 template <class Isa>
@@ -67,11 +57,10 @@ bool all_finite(const float* x, Index count) {
   const VecOf<Isa> zero = Isa::opaque(Isa::splat(0));
   VecOf<Isa> poison = zero;  // 0 * x is NaN unless x is finite
   for (Index i = 0; i < count; i += Isa::lanes) {
-    poison = Isa::on_bits([](auto a, auto b) FOVEA_INLINE_LAMBDA { return a | b; }, poison,
+    poison = Isa::on_bits([](auto a, auto b) FOVEA_LAMBDA { return a | b; }, poison,
                           Isa::load(x + i) * zero);
   }
   return !is_nan(reduce<Isa, Add>(poison));
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

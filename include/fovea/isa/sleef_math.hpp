@@ -16,8 +16,7 @@
 #endif
 #endif
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 #if defined(FOVEA_SLEEF)
 struct GemmMath {
@@ -35,5 +34,4 @@ struct GemmMath {
 using GemmMath = InlineMath<NativeIsa>;
 #endif
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -3,16 +3,26 @@
 
 #if defined(__SSE2__)
 
-#include <emmintrin.h>
+#include <immintrin.h>
 
 #include "fovea/isa/xsimd_base.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
-// A file built with -mavx names another arch, so that it shares no xsimd function with a baseline
-// one.
+FOVEA_INLINE __m128i load_8_bytes(const void* from) {
+  return _mm_loadl_epi64(static_cast<const __m128i_u*>(from));
+}
+
+FOVEA_INLINE __m128i load_16_bytes(const void* from) {
+  return _mm_loadu_si128(static_cast<const __m128i_u*>(from));
+}
+
 #if defined(__AVX__)
+FOVEA_INLINE __m256i load_32_bytes(const void* from) {
+  return _mm256_loadu_si256(static_cast<const __m256i_u*>(from));
+}
+
+// A file built with -mavx names another arch, to share no xsimd function with a baseline one.
 using Sse2Base = XsimdBase<xsimd::sse4_2>;
 #else
 using Sse2Base = XsimdBase<xsimd::sse2>;
@@ -43,8 +53,7 @@ struct Sse2 : Sse2Base {
   }
 
   FOVEA_INLINE static Vec load(const bf16* from) {
-    const __m128i halves = _mm_loadl_epi64(reinterpret_cast<const __m128i_u*>(from));
-    return _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), halves));
+    return _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), load_8_bytes(from)));
   }
 
   FOVEA_INLINE static Vec load(const std::int8_t* from) {
@@ -85,7 +94,7 @@ struct Sse2 : Sse2Base {
   FOVEA_INLINE static Vec from_integers(Vec x) { return _mm_cvtepi32_ps(bits(x)); }
 
   FOVEA_INLINE static Vec load_shorts(const std::int8_t* from) {
-    const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i_u*>(from));
+    const __m128i bytes = load_8_bytes(from);
     return _mm_castsi128_ps(_mm_srai_epi16(_mm_unpacklo_epi8(bytes, bytes), 8));
   }
 
@@ -102,7 +111,6 @@ struct Sse2 : Sse2Base {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI
 
 #endif

@@ -3,15 +3,13 @@
 
 #include "fovea/core/arithmetic.hpp"
 
-// The CUDA back end includes the formats, and nvcc warns as it hands FOVEA_UNROLL to the host
-// compiler.
+// The CUDA back end includes this, and nvcc warns as it hands FOVEA_UNROLL to the host compiler.
 #ifdef __NVCC__
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress 1675
 #endif
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa>
 using VecOf = typename Isa::Vec;
@@ -28,13 +26,12 @@ struct Vectors {
   template <class Vector>
   FOVEA_INLINE static Vectors of(const Vector& vector) {
     Vectors x;
-    FOVEA_UNROLL
-    for (int i = 0; i < N; ++i) x[i] = vector(i);
+    FOVEA_UNROLLED (i, N) x[i] = vector(i);
     return x;
   }
 
   FOVEA_INLINE static Vectors filled(float value) {
-    return of([&](int) FOVEA_INLINE_LAMBDA { return Isa::splat(value); });
+    return of([&](int) FOVEA_LAMBDA { return Isa::splat(value); });
   }
 };
 
@@ -44,8 +41,7 @@ template <int Round = 0, class Isa, int N>
 FOVEA_INLINE void transpose(Vectors<Isa, N>& x) {
   if constexpr (1 << Round < N) {
     const Vectors<Isa, N> before = x;
-    FOVEA_UNROLL
-    for (int i = 0; i < N / 2; ++i) {
+    FOVEA_UNROLLED (i, N / 2) {
       x[i] = Isa::template deal<Round, 0>(before[2 * i], before[2 * i + 1]);
       x[i + N / 2] = Isa::template deal<Round, 1>(before[2 * i], before[2 * i + 1]);
     }
@@ -68,13 +64,12 @@ struct Larger {
 template <template <class> class Combine, int Round = 0, class Isa, int N>
 FOVEA_INLINE auto reduce_each(const Vectors<Isa, N>& x) {
   if constexpr (1 << Round < Isa::lanes) {
-    return reduce_each<Combine, Round + 1>(
-        Vectors<Isa, (N + 1) / 2>::of([&](int i) FOVEA_INLINE_LAMBDA {
-          const VecOf<Isa> a = x[2 * i];
-          const VecOf<Isa> b = x[2 * i + 1 < N ? 2 * i + 1 : 2 * i];
-          return Combine<Isa>::of(Isa::template deal<Round, 0>(a, b),
-                                  Isa::template deal<Round, 1>(a, b));
-        }));
+    return reduce_each<Combine, Round + 1>(Vectors<Isa, (N + 1) / 2>::of([&](int i) FOVEA_LAMBDA {
+      const VecOf<Isa> a = x[2 * i];
+      const VecOf<Isa> b = x[2 * i + 1 < N ? 2 * i + 1 : 2 * i];
+      return Combine<Isa>::of(Isa::template deal<Round, 0>(a, b),
+                              Isa::template deal<Round, 1>(a, b));
+    }));
   } else {
     return x;
   }
@@ -84,8 +79,7 @@ FOVEA_INLINE auto reduce_each(const Vectors<Isa, N>& x) {
 template <class Isa, int N>
 struct Lanes {
   FOVEA_INLINE explicit Lanes(const Vectors<Isa, N>& x) {
-    FOVEA_UNROLL
-    for (int i = 0; i < N; ++i) Isa::store(at + i * Isa::lanes, x[i]);
+    FOVEA_UNROLLED (i, N) Isa::store(at + i * Isa::lanes, x[i]);
   }
 
   float at[static_cast<unsigned>(N * Isa::lanes)];
@@ -107,8 +101,7 @@ FOVEA_INLINE VecOf<Isa> in_register(VecOf<Isa> x) {
   return Uses > 1 && Isa::has_memory_operands ? Isa::opaque(x) : x;
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI
 
 #ifdef __NVCC__
 #pragma nv_diagnostic pop

@@ -13,8 +13,7 @@
 #include "fovea/isa/traits.hpp"
 #include "fovea/isa/tuning.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Arch>
 struct XsimdBase : IsaTraits {
@@ -50,5 +49,4 @@ struct XsimdBase : IsaTraits {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -1,7 +1,6 @@
 // A summary of a dense mask, built once and reused by every layer.
 #pragma once
 
-#include <cstdint>
 #include <cstdlib>
 
 #include "fovea/core/access.hpp"
@@ -17,7 +16,7 @@ struct BlockMapStorage {
   Index capacity;
 };
 
-inline namespace FOVEA_ABI {
+namespace FOVEA_ABI {
 
 inline Status build_block_map(BlockMapStorage& map, const AnyView& dense_mask) {
   Status status;
@@ -39,12 +38,11 @@ inline Status build_block_map(BlockMapStorage& map, const AnyView& dense_mask) {
   for (Index i = 0; i < size;) {
     const Index row = i / blocks.feature % blocks.token * map_rows;
     const Index plane = i / blocks.feature / blocks.token;
-    for (Index column = 0; column < mask.extent.feature; column += key_block) {
+    for (Index column = 0; column < mask.extent.feature; column += key_block)
       map.blocks[i++] = static_cast<std::uint8_t>(
           scan_mask(mask, plane / blocks.head, plane % blocks.head,
                     {row, min(row + map_rows, mask.extent.token)},
                     {column, min(column + key_block, mask.extent.feature)}));
-    }
   }
   return status;
 }

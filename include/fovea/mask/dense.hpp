@@ -1,8 +1,6 @@
 // What a part of a dense mask holds: from its block map if it has one, or else by reading it.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/cache/slot_map.hpp"
 #include "fovea/tensor/tensor.hpp"
 
@@ -22,7 +20,7 @@ inline constexpr Index map_rows = 8;
 inline constexpr unsigned shows = 1;   // some entry leaves its key visible
 inline constexpr unsigned alters = 2;  // some entry hides its key or adds to its score
 
-inline namespace FOVEA_ABI {
+namespace FOVEA_ABI {
 
 // Compares bit patterns, so that one integer loop, which compilers vectorize, serves every type.
 template <class Bits>
@@ -55,12 +53,10 @@ FOVEA_NOINLINE inline unsigned scan_mask(const Tensor& mask, Index batch, Index 
                                          const Range& rows, const Range& columns) {
   const char* first = address(mask, batch, head, rows.begin) +
                       bytes_of(mask.dtype, columns.begin * mask.stride.feature);
-  if (mask.dtype == DType::boolean) {
+  if (mask.dtype == DType::boolean)
     return scan_rows<std::uint8_t>(mask, first, rows.size(), columns.size(), 0);
-  }
-  if (mask.dtype == DType::f32) {
+  if (mask.dtype == DType::f32)
     return scan_rows<std::uint32_t>(mask, first, rows.size(), columns.size(), 0xff800000U);
-  }
   const std::uint16_t hidden = mask.dtype == DType::f16 ? 0xfc00 : 0xff80;
   return scan_rows(mask, first, rows.size(), columns.size(), hidden);
 }
@@ -89,9 +85,8 @@ inline unsigned look_up(const DenseMask& mask, Index batch, Index head, const Ra
   const Index plane = (batch * blocks.head + head) * blocks.token;
   unsigned content = 0;
   for (Index row = rows.begin / map_rows; row * map_rows < rows.end; ++row) {
-    for (Index column = columns.begin / key_block; column * key_block < columns.end; ++column) {
+    for (Index column = columns.begin / key_block; column * key_block < columns.end; ++column)
       content |= mask.block_map[(plane + row) * blocks.feature + column];
-    }
   }
   return content;
 }
@@ -104,10 +99,9 @@ inline unsigned content_of(const DenseMask& mask, Index batch, Range heads, Rang
   if (extent.head == 1) heads = {0, 1};
   if (extent.token == 1) rows = {0, 1};
   unsigned content = 0;
-  for (Index head = heads.begin; head < heads.end; ++head) {
+  for (Index head = heads.begin; head < heads.end; ++head)
     content |= mask.block_map != nullptr ? look_up(mask, batch, head, rows, columns)
                                          : scan_mask(mask.values, batch, head, rows, columns);
-  }
   return content;
 }
 

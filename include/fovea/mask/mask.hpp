@@ -1,8 +1,6 @@
 // Structured masks: rules over the positions of a query and a key.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/core/access.hpp"
 #include "fovea/core/arithmetic.hpp"
 

@@ -1,13 +1,10 @@
 // Which blocks of a tile of keys are empty, full or partial for a group of queries.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/mask/dense.hpp"
 #include "fovea/mask/visible_range.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Bit i stands for keys [origin + 16 i, origin + 16 i + 16) of a tile.
 using Blocks = std::uint64_t;
@@ -102,5 +99,4 @@ inline void apply_dense(TileMask& tile, Blocks known_full, const DenseMask& mask
   tile.keys = visible;
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

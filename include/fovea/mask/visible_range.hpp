@@ -4,8 +4,7 @@
 #include "fovea/cache/slot_map.hpp"
 #include "fovea/mask/mask.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Positions [0, pinned) and `window`.
 struct VisibleRange {
@@ -50,5 +49,4 @@ FOVEA_NOINLINE inline SharedRange shared_range(const MaskRule& mask, const Range
           {first.pinned, {last.window.begin, first.window.end}}};
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -1,7 +1,6 @@
 // Everything about an attention call other than its tensors.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 
 #include "fovea/core/arrays.hpp"

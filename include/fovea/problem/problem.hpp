@@ -1,8 +1,6 @@
 // One call, lowered to a plain struct. Nothing after this point knows a layout tag.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/cache/slot_map.hpp"
 #include "fovea/mask/tile_mask.hpp"
 #include "fovea/problem/options.hpp"
@@ -51,7 +49,7 @@ struct Problem {
   void (*observe_product)(const char* name, DType type, bool chosen);
 };
 
-inline namespace FOVEA_ABI {
+namespace FOVEA_ABI {
 
 struct Sequence {
   Index q_batch, q_begin, q_len;  // where its queries are in q, and in every tensor shaped like it

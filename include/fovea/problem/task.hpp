@@ -3,14 +3,17 @@
 
 #include "fovea/problem/problem.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Split s has keys [first + s * keys, first + (s + 1) * keys); the outer two reach to the ends.
 // Tiles start at `first`, plus or minus a multiple of their length, and a split is whole tiles.
 // These change the bits of the result, so they depend on nothing but the sequence and the cache.
 struct Splits {
   Index count, first, keys, tile_keys;
+};
+
+struct Row {
+  Index head, token;
 };
 
 // A row is a token and one head of a group, with the head varying fastest.
@@ -32,6 +35,12 @@ struct Task {
   FOVEA_INLINE Range heads() const { return {groups.begin * group, groups.end * group}; }
   FOVEA_INLINE Index row_count() const { return groups.size() * rows.size(); }
 
+  // Counted from the task's first, group after group.
+  FOVEA_INLINE Row row(Index i) const {
+    const Index index = rows.begin + i % rows.size();
+    return {(groups.begin + i / rows.size()) * group + index % group, index / group};
+  }
+
   FOVEA_INLINE Range keys_of(Index split) const {
     const Index begin = splits.first + split * splits.keys;
     return {split == 0 ? 0 : begin,
@@ -39,34 +48,4 @@ struct Task {
   }
 };
 
-// Walks the rows of a task, group after group, without a division for each.
-class RowCursor {
- public:
-  FOVEA_INLINE RowCursor(const Task& task, Index index) : task_(task) {
-    start(task.groups.begin + index / task.rows.size(), task.rows.begin + index % task.rows.size());
-  }
-
-  FOVEA_INLINE Index head() const { return group_ * task_.group + member_; }
-  FOVEA_INLINE Index token() const { return token_; }
-
-  FOVEA_INLINE void advance() {
-    if (++row_ == task_.rows.end) return start(group_ + 1, task_.rows.begin);
-    if (++member_ < task_.group) return;
-    member_ = 0;
-    ++token_;
-  }
-
- private:
-  FOVEA_INLINE void start(Index group, Index row) {
-    group_ = group;
-    row_ = row;
-    token_ = row / task_.group;
-    member_ = row % task_.group;
-  }
-
-  const Task& task_;
-  Index group_ = 0, row_ = 0, token_ = 0, member_ = 0;
-};
-
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -3,8 +3,7 @@
 
 #include "fovea/problem/task.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 class VisibleTiles {
  public:
@@ -54,10 +53,9 @@ class VisibleTiles {
     const Sequence& s = task_.sequence;
     TileMask mask = s.slots.has_positions() ? tile_mask_unordered(visible, s.slots, origin, keys)
                                             : tile_mask_in_order(visible, origin, keys);
-    if (p_.dense.values.given) {
+    if (p_.dense.values.given)
       apply_dense(mask, known_full, p_.dense, s.slots, s.q_batch, task_.heads(),
                   {s.q_begin + tokens.begin, s.q_begin + tokens.end});
-    }
     if (p_.alibi_slopes.given()) mask.full = 0;
     if (p_.visit_hidden) return {origin, keys, blocks_touching(origin, keys), mask.full};
     return mask;
@@ -71,5 +69,4 @@ class VisibleTiles {
   TileMask current_{}, upcoming_ = find(origin_of(task_.keys.begin));
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

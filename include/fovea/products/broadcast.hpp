@@ -3,8 +3,7 @@
 
 #include "fovea/products/panel.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa>
 struct BroadcastQk : ProductKind<Isa::Tuning::panel_vectors> {
@@ -28,5 +27,4 @@ struct BroadcastPv : ProductKind<Isa::Tuning::panel_vectors> {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

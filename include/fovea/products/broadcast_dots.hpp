@@ -9,8 +9,7 @@
 #include "fovea/products/dots.hpp"
 #include "fovea/products/panel.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa, class Dot>
 struct BroadcastDots : ProductKind<Isa::Tuning::panel_vectors> {
@@ -33,7 +32,7 @@ struct BroadcastDots : ProductKind<Isa::Tuning::panel_vectors> {
   FOVEA_INLINE static Lanes<Isa, 1> factors_of(const FloatTile& four, const Range& features,
                                                Index depth, float* steps) {
     if constexpr (Dot::is_integer) {
-      const auto sizes = Vectors<Isa, 4>::of([&](int j) FOVEA_INLINE_LAMBDA {
+      const auto sizes = Vectors<Isa, 4>::of([&](int j) FOVEA_LAMBDA {
         return largest_sizes<Isa>(four.at(j) + features.begin, features.size(), Isa::lanes);
       });
       const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0], Dot::limit(depth));
@@ -68,9 +67,8 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
         Isa::store(q.factors + row, Isa::splat(held));
       }
       for (Index i = 0; i < words; ++i) {
-        const auto value = [&](int j) FOVEA_INLINE_LAMBDA {
-          return Isa::load(x + (i + j * words) * q.width);
-        };
+        const auto value = [&](int j)
+                               FOVEA_LAMBDA { return Isa::load(x + (i + j * words) * q.width); };
         Isa::store(x + i * q.width, Dot::template word<true>(value, [&](int) { return factor; }));
       }
     }
@@ -82,10 +80,9 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
     for (Index first = keys.begin; first < round_up(keys.end, max_columns); first += 4) {
       const auto factors = Base::factors_of(k.from_key(first), {0, dim}, dim, k.scales + first);
       for (Index i = 0; i < words; i += Isa::lanes) {
-        FOVEA_UNROLL
-        for (int key = 0; key < 4; ++key) {
+        FOVEA_UNROLLED (key, 4) {
           float* const x = k.at(first + key) + i;
-          const auto value = [&](int j) FOVEA_INLINE_LAMBDA { return Isa::load(x + j * words); };
+          const auto value = [&](int j) FOVEA_LAMBDA { return Isa::load(x + j * words); };
           Isa::store(
               x, Dot::template word<true>(value, [&](int) { return Isa::splat(factors.at[key]); }));
         }
@@ -97,10 +94,9 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
   static void multiply(const PanelOperands& x, Prefetcher& ahead) {
     Base::template Micro<Height>::qk(
         x, ceil_div(x.dim, Dot::group), ahead,
-        [scales = x.tile.scales, factors = x.factors](Vec sum, Index key, Index row)
-            FOVEA_INLINE_LAMBDA {
-              return Base::floats(sum, Isa::splat(scales[key])) * Isa::load(factors + row);
-            });
+        [scales = x.tile.scales, factors = x.factors](Vec sum, Index key, Index row) FOVEA_LAMBDA {
+          return Base::floats(sum, Isa::splat(scales[key])) * Isa::load(factors + row);
+        });
   }
 };
 
@@ -126,8 +122,7 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
           FOVEA_UNROLL
           for (int key = 0; key < 4; key += group) {
             float* const x = v.at(first + key) + i;
-            const auto value = [&](int j)
-                                   FOVEA_INLINE_LAMBDA { return Isa::load(x + j * v.key_step); };
+            const auto value = [&](int j) FOVEA_LAMBDA { return Isa::load(x + j * v.key_step); };
             Isa::store(x, Dot::template word<true>(
                               value, [&](int j) { return Isa::splat(factors.at[key + j]); }));
           }
@@ -146,7 +141,7 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
       Base::template Micro<Height>::template pv<group>(
           x, x.scratch, {first, min(first + Dot::span, x.dim)}, ahead,
           [&](Vec sum, Index row)
-              FOVEA_INLINE_LAMBDA { return Base::floats(sum, Isa::load(steps + row)); });
+              FOVEA_LAMBDA { return Base::floats(sum, Isa::load(steps + row)); });
     }
   }
 
@@ -159,22 +154,19 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
   FOVEA_NOINLINE static void pack_weights(const PanelScores& weights, const float* scales,
                                           float* words, float* steps) {
     constexpr int rows = Height * Isa::lanes;
-    const auto weight = [x = weights.data, scales](Index key, int v) FOVEA_INLINE_LAMBDA {
+    const auto weight = [x = weights.data, scales](Index key, int v) FOVEA_LAMBDA {
       const Vec w = Isa::load(x + key * rows + v * Isa::lanes);
       return Dot::is_integer ? Isa::opaque(w * Isa::splat(scales[key])) : w;
     };
     auto factors = Vectors<Isa, Height>::filled(0);
     if constexpr (Dot::is_integer) {
       for (const Range keys : weights.keys) {
-        for (Index key = keys.begin; key < keys.end; key += group) {
-          FOVEA_UNROLL
-          for (int i = 0; i < group * Height; ++i)
+        for (Index key = keys.begin; key < keys.end; key += group)
+          FOVEA_UNROLLED (i, group * Height)
             factors[i % Height] =
                 LargerSize<Isa>::of(factors[i % Height], weight(key + i / Height, i % Height));
-        }
       }
-      FOVEA_UNROLL
-      for (int v = 0; v < Height; ++v) {
+      FOVEA_UNROLLED (v, Height) {
         const Quantizer<Isa> quantizer(factors[v], Dot::weight_limit(tile_keys));
         Isa::store(steps + v * Isa::lanes, quantizer.step);
         factors[v] = quantizer.factor;
@@ -185,7 +177,7 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
       for (Index key = keys.begin; key < keys.end; key += group) {
         FOVEA_UNROLL
         for (int v = 0; v < Height; ++v, to += Isa::lanes) {
-          const auto value = [&](int j) FOVEA_INLINE_LAMBDA { return weight(key + j, v); };
+          const auto value = [&](int j) FOVEA_LAMBDA { return weight(key + j, v); };
           Isa::store(to, Dot::template word<false>(value, [&](int) { return factors[v]; }));
         }
       }
@@ -193,5 +185,4 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

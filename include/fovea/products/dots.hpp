@@ -6,27 +6,26 @@
 #include "fovea/format/formats.hpp"
 #include "fovea/products/product.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Sizes are compared by their bits, where a NaN is larger than any number and so is never lost.
 template <class Isa>
 struct LargerSize {
   FOVEA_INLINE static VecOf<Isa> of(VecOf<Isa> a, VecOf<Isa> b) {
-    return Isa::on_bits([](auto x, auto y) FOVEA_INLINE_LAMBDA { return x > y ? x : y; }, a, b);
+    return Isa::on_bits([](auto x, auto y) FOVEA_LAMBDA { return x > y ? x : y; }, a, b);
   }
 };
 
 template <class Isa>
 struct AddIntegers {
   FOVEA_INLINE static VecOf<Isa> of(VecOf<Isa> a, VecOf<Isa> b) {
-    return Isa::on_bits([](auto x, auto y) FOVEA_INLINE_LAMBDA { return x + y; }, a, b);
+    return Isa::on_bits([](auto x, auto y) FOVEA_LAMBDA { return x + y; }, a, b);
   }
 };
 
 template <class Isa>
 FOVEA_INLINE VecOf<Isa> size_of(VecOf<Isa> x) {
-  return Isa::on_bits([](auto bits) FOVEA_INLINE_LAMBDA { return bits & 0x7fffffffU; }, x);
+  return Isa::on_bits([](auto bits) FOVEA_LAMBDA { return bits & 0x7fffffffU; }, x);
 }
 
 // In each lane, of the vectors at every `step` floats before `end`.
@@ -38,8 +37,7 @@ FOVEA_INLINE VecOf<Isa> largest_sizes(const float* x, Index end, Index step) {
   return size;
 }
 
-// How values up to a size become integer codes up to a limit, and back. Both are NaN unless the
-// size is finite.
+// Turns values up to a size into codes up to a limit, and back: NaN unless the size is finite.
 template <class Isa>
 struct Quantizer {
   FOVEA_INLINE Quantizer(VecOf<Isa> size, float limit) {
@@ -112,9 +110,8 @@ struct IntegerDot {
     constexpr std::uint32_t bias = Signed ? 1U << (bits - 1) : 0;
     const auto own = Isa::splat(0x1.8p23F + bias);
     VecOf<Isa> all = Isa::splat(0);
-    FOVEA_UNROLL
-    for (int j = 0; j < Group; ++j) {
-      const auto join = [j](auto before, auto sum) FOVEA_INLINE_LAMBDA {
+    FOVEA_UNROLLED (j, Group) {
+      const auto join = [j](auto before, auto sum) FOVEA_LAMBDA {
         return before ^ sum << bits * j ^ (0x4b400000U + bias) << bits * j;
       };
       all = Isa::on_bits(join, all, Isa::fma(value(j), factor(j), own));
@@ -161,5 +158,4 @@ struct Int8Dot : IntegerDot<Isa, 4> {
   FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return Isa::dot_i8(a, b, sum); }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

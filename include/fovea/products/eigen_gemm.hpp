@@ -22,8 +22,7 @@
 
 #include "fovea/core/arena.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 struct MatrixRef {
   float* data;
@@ -48,8 +47,7 @@ class EigenGemm : Eigen::internal::level3_blocking<float, float> {
   }
 
  private:
-  // Fixed, where Eigen would ask the CPU for its cache sizes, so that results do not vary with
-  // them.
+  // Fixed, so that results do not vary with the cache sizes that Eigen would ask the CPU for.
   static constexpr Index block = 256;
 
   // The transposed product, since Eigen's results are column-major.
@@ -59,5 +57,4 @@ class EigenGemm : Eigen::internal::level3_blocking<float, float> {
       float, Eigen::ColMajor, false, Eigen::ColMajor, 1>;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

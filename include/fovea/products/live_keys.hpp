@@ -4,8 +4,7 @@
 #include "fovea/core/arena.hpp"
 #include "fovea/problem/problem.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Their slots.
 class LiveKeys {
@@ -15,8 +14,8 @@ class LiveKeys {
   FOVEA_NOINLINE void locate(const TileMask& mask, const Sequence& s) {
     end_ = runs_;
     used_ = shift_ = 0;
-    mask.for_each_stretch(mask.live, {0, s.key_count}, [&](const Range& keys) FOVEA_INLINE_LAMBDA {
-      s.slots.for_each_run(keys, [&](const Run& run) FOVEA_INLINE_LAMBDA {
+    mask.for_each_stretch(mask.live, {0, s.key_count}, [&](const Range& keys) FOVEA_LAMBDA {
+      s.slots.for_each_run(keys, [&](const Run& run) FOVEA_LAMBDA {
         *end_++ = {used_, run.count, run.page, run.slot};
         used_ += run.count;
         while (run.count > Index{1} << shift_) ++shift_;
@@ -62,5 +61,4 @@ struct Parts {
   Index size;  // a power of two
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

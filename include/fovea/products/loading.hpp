@@ -2,11 +2,10 @@
 #pragma once
 
 #include "fovea/format/convert.hpp"
-#include "fovea/problem/problem.hpp"
+#include "fovea/problem/task.hpp"
 #include "fovea/products/product.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Flash takes keys and features in steps of up to this many, so tiles are padded to it.
 inline constexpr Index max_columns = 8;
@@ -14,10 +13,9 @@ inline constexpr Index max_columns = 8;
 // Turns `count` int8 codes, and the rest of their last vector, into values.
 template <class Isa>
 FOVEA_INLINE void dequantize_row(float* x, Index count, const Scaling& scaling) {
-  for (Index i = 0; i < count; i += Isa::lanes) {
+  for (Index i = 0; i < count; i += Isa::lanes)
     Isa::store(x + i,
                (Isa::load(x + i) - Isa::splat(scaling.zero_point)) * Isa::splat(scaling.scale));
-  }
 }
 
 // One token and head, followed by zeros up to the padded length.
@@ -28,20 +26,18 @@ FOVEA_NOINLINE void load_token(const Operand& x, ReadLines read, Index batch, In
   const Index dim = t.extent.feature;
   read({address(t, batch, head, token), 1, 0, dim, t.stride.feature}, to, 0);
   if (x.scales.given) dequantize_row<Isa>(to, dim, scaling_of(x, batch, head, token));
-  fill(to + dim, padded(dim) - dim, 0);
+  if (dim % max_lanes != 0) fill_zero(to + dim, padded(dim) - dim);
 }
 
 // This is where every kernel applies the scale.
 template <class Isa>
-FOVEA_NOINLINE void load_query(const Problem& p, const Sequence& s, Index head, Index token,
-                               float* to) {
-  load_token<Isa>(p.q, reader_for<Isa, as_query>(p.q.values.dtype), s.q_batch, head,
-                  s.q_begin + token, to);
+FOVEA_NOINLINE void load_query(const Problem& p, const Sequence& s, const Row& row, float* to) {
+  load_token<Isa>(p.q, reader_for<Isa, as_query>(p.q.values.dtype), s.q_batch, row.head,
+                  s.q_begin + row.token, to);
   scale_row<Isa>(to, p.shape.key_dim, p.scale);
 }
 
-// Where a tensor lies, in bytes. A line is a feature if the tensor is feature-major, and else a
-// token.
+// Where a tensor lies, in bytes. Its lines are tokens, or if it is feature-major features.
 struct TensorLines {
   explicit TensorLines(const Tensor& t)
       : data(t.data),
@@ -85,6 +81,13 @@ inline FloatTile tile_in(float* buffer, bool by_feature, Index capacity, Index d
                     : FloatTile{buffer, skewed(dim), 1, scales};
 }
 
+// The scales or zero points of a run, if they are given.
+template <class Isa>
+void read_side(const Tensor& t, Index head, const Run& run, float* to) {
+  if (t.given)
+    read_scalars<Isa>(t.dtype, address(t, run.page, head, run.slot), t.stride.token, run.count, to);
+}
+
 template <class Isa>
 void dequantize_run(const Operand& x, Index head, const Run& run, const FloatTile& tile) {
   const Index dim = x.values.extent.feature;
@@ -96,11 +99,9 @@ void dequantize_run(const Operand& x, Index head, const Run& run, const FloatTil
   for (Index key = 0; key < run.count; key += Isa::lanes) {
     float scales[max_lanes] = {};
     float zero_points[max_lanes] = {};
-    for (Index i = 0; i < min(Isa::lanes, run.count - key); ++i) {
-      const Scaling scaling = scaling_of(x, run.page, head, run.slot + key + i);
-      scales[i] = scaling.scale;
-      zero_points[i] = scaling.zero_point;
-    }
+    const Run part{0, min(Isa::lanes, run.count - key), run.page, run.slot + key};
+    read_side<Isa>(x.scales, head, part, scales);
+    read_side<Isa>(x.zero_points, head, part, zero_points);
     for (Index d = 0; d < dim; ++d) {
       float* const codes = tile.at(key, d);
       Isa::store(codes, (Isa::load(codes) - Isa::load(zero_points)) * Isa::load(scales));
@@ -134,8 +135,7 @@ FOVEA_NOINLINE void load_tile(const Operand& x, ReadLines read, const SlotMap& s
     fill_zero(tile.data + line * pitch + kept, whole - kept);
   }
   for (Index line = 0; finite_only && line < lines; ++line)
-    zero_non_finite<Isa>(tile.data + line * pitch, length);
+    zero_non_finite(tile.data + line * pitch, length);
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -2,11 +2,9 @@
 // [depth][rows], K and V are broadcast, and the softmax has no step across lanes.
 #pragma once
 
-#include "fovea/problem/task.hpp"
 #include "fovea/products/loading.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Some consecutive rows of a task.
 struct Panel {
@@ -79,10 +77,9 @@ class MicroKernel {
     for (Index feature = features.begin; feature < features.end; feature += columns) {
       next.fetch();
       auto sums = Sums::filled(0);
-      for (const Range keys : x.scores.keys) {
+      for (const Range keys : x.scores.keys)
         add(sums, weights + keys.begin / Group * rows, v.at(keys.begin, feature),
             ceil_div(keys.size(), Group), Group * v.key_step, v.feature_step);
-      }
       FOVEA_UNROLL
       for (int i = 0; i < size; ++i, total += Isa::lanes)
         Isa::store(total, Isa::load(total) + finish(sums[i], i % Height * Isa::lanes));
@@ -104,12 +101,10 @@ class MicroKernel {
 #pragma GCC unroll 2
     for (; panel != end; panel += rows, b += depth_step) {
       const auto a = Vectors<Isa, Height>::of(
-          [&](int v) FOVEA_INLINE_LAMBDA { return Isa::load(panel + v * Isa::lanes); });
-      FOVEA_UNROLL
-      for (int c = 0; c < columns; ++c) {
+          [&](int v) FOVEA_LAMBDA { return Isa::load(panel + v * Isa::lanes); });
+      FOVEA_UNROLLED (c, columns) {
         const auto x = Multiplier::factor(b[c * column_step]);
-        FOVEA_UNROLL
-        for (int v = 0; v < Height; ++v)
+        FOVEA_UNROLLED (v, Height)
           sums[c * Height + v] = Multiplier::fma(a[v], x, sums[c * Height + v]);
       }
     }
@@ -122,10 +117,9 @@ template <class Isa, class LineAt, class Visit>
 FOVEA_INLINE void for_each_column(const LineAt& line_at, Index length, const Visit& visit) {
   for (Index first = 0; first < length; first += Isa::lanes) {
     auto square = Vectors<Isa, Isa::lanes>::of(
-        [&](int i) FOVEA_INLINE_LAMBDA { return Isa::load(line_at(i) + first); });
+        [&](int i) FOVEA_LAMBDA { return Isa::load(line_at(i) + first); });
     transpose(square);
-    FOVEA_UNROLL
-    for (int i = 0; i < Isa::lanes; ++i) visit(first + i, square[i]);
+    FOVEA_UNROLLED (i, Isa::lanes) visit(first + i, square[i]);
   }
 }
 
@@ -135,37 +129,35 @@ template <class Isa>
 FOVEA_NOINLINE void transpose_lines(const float* from, Index from_pitch, Index lines, Index columns,
                                     float* to, Index to_pitch) {
   for (Index line = 0; line < lines; line += Isa::lanes) {
-    for_each_column<Isa>([=](int i) FOVEA_INLINE_LAMBDA { return from + (line + i) * from_pitch; },
+    for_each_column<Isa>([=](int i) FOVEA_LAMBDA { return from + (line + i) * from_pitch; },
                          columns,
-                         [=](Index i, VecOf<Isa> x) FOVEA_INLINE_LAMBDA {
+                         [=](Index i, VecOf<Isa> x) FOVEA_LAMBDA {
                            if (i < columns) Isa::store(to + i * to_pitch + line, x);
                          });
   }
 }
 
-// Makes a line for each row of the panel with make(head, token, line), and calls
+// Makes a line for each row of the panel with make(row, line), and calls
 // visit(index in the panel, vector) with their transpose. Spare lanes repeat the last row.
 // `lines` has room for a vector of lines, `pitch` apart.
 template <class Isa, class Make, class Visit>
 FOVEA_INLINE void transpose_rows(const Task& task, const Panel& panel, Index length,
                                  bool same_for_all_heads, float* lines, Index pitch,
                                  const Make& make, const Visit& visit) {
-  RowCursor row(task, panel.offset);
   for (Index first = 0; first < panel.width; first += Isa::lanes) {
     const float* made[max_lanes];
-    for (Index i = 0, token = -1; i < Isa::lanes; ++i, token = row.token(), row.advance()) {
-      if (first + i >= panel.rows.size() || (same_for_all_heads && row.token() == token)) {
-        made[i] = made[i - 1];
-      } else {
-        make(row.head(), row.token(), lines + i * pitch);
-        made[i] = lines + i * pitch;
-      }
+    for (Index i = 0, token = -1; i < Isa::lanes; ++i) {
+      const Row row = task.row(panel.offset + first + i);
+      const bool repeats =
+          first + i >= panel.rows.size() || (same_for_all_heads && row.token == token);
+      if (!repeats) make(row, lines + i * pitch);
+      made[i] = repeats ? made[i - 1] : lines + i * pitch;
+      token = row.token;
     }
-    for_each_column<Isa>([&](int i) FOVEA_INLINE_LAMBDA { return made[i]; }, length,
+    for_each_column<Isa>([&](int i) FOVEA_LAMBDA { return made[i]; }, length,
                          [&](Index i, VecOf<Isa> x)
-                             FOVEA_INLINE_LAMBDA { visit(i * panel.width + first, x); });
+                             FOVEA_LAMBDA { visit(i * panel.width + first, x); });
   }
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

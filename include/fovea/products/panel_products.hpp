@@ -5,8 +5,7 @@
 #include "fovea/problem/visible_tiles.hpp"
 #include "fovea/products/panel.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa>
 class PanelProducts {
@@ -41,8 +40,7 @@ class PanelProducts {
         task_(task),
         at_{arena, p.shape, task.rows.size()},
         k_(side(p.k, k, at_.k, at_.scales)),
-        v_(side(p.v, v, at_.v, at_.scales + tile_keys)),
-        latent_(starts_with(p.k, p.v) && k.pack_tile == nullptr && v.pack_tile == nullptr) {
+        v_(side(p.v, v, at_.v, at_.scales + tile_keys)) {
     for (Index index = 0; index < panels(); ++index) load_queries(panel(index));
   }
 
@@ -76,13 +74,15 @@ class PanelProducts {
     const PanelScores scores{at_.scores, panel.width, stretches_of(mask)};
     for (const Range keys : scores.keys) count_pairs(p_, panel.rows.size(), keys.size());
     const Queries q = queries_of(panel);
-    multiply(k_, {k_.tile, p_.shape.key_dim, scores, q.data, q.factors, at_.scratch});
+    k_.multiply[panel.width / Isa::lanes - 1](
+        {k_.tile, p_.shape.key_dim, scores, q.data, q.factors, at_.scratch}, at_.ahead);
     return scores;
   }
 
   FOVEA_INLINE void pv(const Panel& panel, const PanelScores& weights) {
-    multiply(v_,
-             {values_, p_.shape.value_dim, weights, accumulators_of(panel), nullptr, at_.scratch});
+    v_.multiply[panel.width / Isa::lanes - 1](
+        {values_, p_.shape.value_dim, weights, accumulators_of(panel), nullptr, at_.scratch},
+        at_.ahead);
   }
 
   // As [feature][width].
@@ -112,10 +112,6 @@ class PanelProducts {
     return {method, x, tile_in(buffer, by_feature, tile_keys, x.values.extent.feature, scales)};
   }
 
-  FOVEA_INLINE void multiply(const Side& x, const PanelOperands& operands) {
-    x.multiply[operands.scores.width / Isa::lanes - 1](operands, at_.ahead);
-  }
-
   Queries queries_of(const Panel& panel) const {
     return {at_.queries + panel.offset * padded(p_.shape.key_dim), panel.width,
             at_.factors + panel.offset};
@@ -137,10 +133,8 @@ class PanelProducts {
     const Index dim = p_.shape.key_dim;
     transpose_rows<Isa>(
         task_, panel, dim, false, at_.scratch, padded(dim),
-        [&](Index head, Index token, float* line) {
-          load_query<Isa>(p_, task_.sequence, head, token, line);
-        },
-        [&](Index i, VecOf<Isa> column) FOVEA_INLINE_LAMBDA { Isa::store(q.data + i, column); });
+        [&](const Row& row, float* line) { load_query<Isa>(p_, task_.sequence, row, line); },
+        [&](Index i, VecOf<Isa> column) FOVEA_LAMBDA { Isa::store(q.data + i, column); });
     if (k_.pack_queries != nullptr) k_.pack_queries(q, dim, p_.scale);
   }
 
@@ -192,9 +186,9 @@ class PanelProducts {
   const Task& task_;
   Buffers at_;
   Side k_, v_;
-  bool latent_;  // V is the first features of K, as in multi-head latent attention, and of its tile
+  // V is the first features of K, as in multi-head latent attention, and of its tile.
+  bool latent_ = starts_with(p_.k, p_.v) && k_.pack_tile == nullptr && v_.pack_tile == nullptr;
   FloatTile values_{};
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -7,8 +7,7 @@
 
 #include "fovea/core/arena.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // A queue of spans of memory. Addresses are integers here, since a prefetch may point anywhere.
 class PrefetchStream {
@@ -96,8 +95,7 @@ class Lookahead {
   FOVEA_INLINE ~Lookahead() { streams_[0].rest = rest_[0], streams_[1].rest = rest_[1]; }
 
   FOVEA_INLINE void fetch() {
-    FOVEA_UNROLL
-    for (Index i = 0; i < Lines; ++i) fetch_line();
+    FOVEA_UNROLLED (i, Lines) fetch_line();
     for (Index i = Lines; i < lines_; ++i) fetch_line();
   }
 
@@ -112,5 +110,4 @@ class Lookahead {
   Index lines_, stride_;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

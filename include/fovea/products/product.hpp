@@ -13,8 +13,7 @@
 #include "fovea/format/convert.hpp"
 #include "fovea/products/prefetch.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // What decides between products, beside the ISA and the format.
 struct Use {
@@ -67,5 +66,4 @@ struct ProductKind {
   static bool serves(const Use& /*use*/) { return true; }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -12,8 +12,7 @@
 #include "fovea/mask/tile_mask.hpp"
 #include "fovea/products/product.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Constants, so that one register addresses all of a micro-kernel's rows.
 inline constexpr Index score_pitch = skewed(max_tile_keys + 32), query_pitch = skewed(max_head_dim);
@@ -90,13 +89,11 @@ struct StreamKernels {
   template <int N, class Stored, class OfRow>
   FOVEA_INLINE static void add(Vectors<Isa, Rows * N>& sums, const Stored& stored,
                                const OfRow& of_row) {
-    const auto x = Vectors<Isa, N>::of(
-        [&](int i) FOVEA_INLINE_LAMBDA { return in_register<Isa, Rows>(stored(i)); });
-    FOVEA_UNROLL
-    for (int r = 0; r < Rows; ++r) {
+    const auto x =
+        Vectors<Isa, N>::of([&](int i) FOVEA_LAMBDA { return in_register<Isa, Rows>(stored(i)); });
+    FOVEA_UNROLLED (r, Rows) {
       const auto factor = of_row(r);
-      FOVEA_UNROLL
-      for (int i = 0; i < N; ++i) sums[r * N + i] = Isa::fma(x[i], factor, sums[r * N + i]);
+      FOVEA_UNROLLED (i, N) sums[r * N + i] = Isa::fma(x[i], factor, sums[r * N + i]);
     }
     // Or GCC's scheduler for Arm converts all of an unrolled loop's values first, and spills.
     if (!Isa::has_memory_operands && F::dtype != DType::f32) asm volatile("" :);
@@ -106,11 +103,10 @@ struct StreamKernels {
   template <int Values, class LineAt>
   FOVEA_INLINE static void add_dots(Vectors<Isa, Rows * abreast>& sums, const LineAt& line_at,
                                     const float* factors, Index pitch) {
-    FOVEA_UNROLL
-    for (int v = 0; v < Values / Isa::lanes; ++v) {
+    FOVEA_UNROLLED (v, Values / Isa::lanes) {
       add<abreast>(
-          sums, [&](int i) FOVEA_INLINE_LAMBDA { return decode<Isa, F>(line_at(i), v); },
-          [&](int r) FOVEA_INLINE_LAMBDA {
+          sums, [&](int i) FOVEA_LAMBDA { return decode<Isa, F>(line_at(i), v); },
+          [&](int r) FOVEA_LAMBDA {
             return in_register<Isa, abreast>(Isa::load(factors + r * pitch + v * Isa::lanes));
           });
     }
@@ -120,10 +116,8 @@ struct StreamKernels {
   FOVEA_INLINE static void store_dots(const Vectors<Isa, Rows * abreast>& sums, float* to,
                                       Index pitch) {
     const Lanes dots(reduce_each<Add>(sums));
-    FOVEA_UNROLL
-    for (int r = 0; r < Rows; ++r) copy_bytes(to + r * pitch, dots.at + r * abreast, 4 * abreast);
+    FOVEA_UNROLLED (r, Rows) copy_bytes(to + r * pitch, dots.at + r * abreast, 4 * abreast);
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -3,8 +3,7 @@
 
 #include "fovea/products/streamed.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 struct StreamedColumns : ProductKind<4> {
   template <class F>
@@ -28,24 +27,18 @@ struct StreamedColumnsQk : StreamedColumns {
     for (Index first = 0; first < x.dim; first += depth) {
       for (Index key = 0; key < x.count; key += key_block) {
         next.fetch();
-        const auto scores = [&](int i) FOVEA_INLINE_LAMBDA {
+        const auto scores = [&](int i) FOVEA_LAMBDA {
           return x.scores + i / width * score_pitch + key + i % width * Isa::lanes;
         };
         auto sums = Vectors<Isa, Rows * width>::of(
-            [&](int i) FOVEA_INLINE_LAMBDA { return Isa::load(scores(i)); });
-        const char* const block = x.data + x.keys[key];
-        for (Index feature = first; feature < min(first + depth, x.dim); ++feature) {
+            [&](int i) FOVEA_LAMBDA { return Isa::load(scores(i)); });
+        for (Index d = first; d < min(first + depth, x.dim); ++d) {
+          const char* const line = x.data + x.keys[key] + d * x.feature_pitch;
           StreamKernels<Isa, F, Rows>::template add<width>(
-              sums,
-              [&](int i) FOVEA_INLINE_LAMBDA {
-                return decode<Isa, F>(block + feature * x.feature_pitch, i);
-              },
-              [&](int r) FOVEA_INLINE_LAMBDA {
-                return Isa::factor(x.features[r * query_pitch + feature]);
-              });
+              sums, [&](int i) FOVEA_LAMBDA { return decode<Isa, F>(line, i); },
+              [&](int r) FOVEA_LAMBDA { return Isa::factor(x.features[r * query_pitch + d]); });
         }
-        FOVEA_UNROLL
-        for (int i = 0; i < Rows * width; ++i) Isa::store(scores(i), sums[i]);
+        FOVEA_UNROLLED (i, Rows * width) Isa::store(scores(i), sums[i]);
       }
     }
   }
@@ -64,14 +57,13 @@ struct StreamedColumnsPv : StreamedColumns {
     for (Index first = 0; first < x.dim; first += Kernels::abreast) {
       // Past the last feature, repeat it: those sums land in the padding.
       const char* lines[4];
-      FOVEA_UNROLL
-      for (int i = 0; i < Kernels::abreast; ++i)
+      FOVEA_UNROLLED (i, Kernels::abreast)
         lines[i] = x.data + min(first + i, x.dim - 1) * x.feature_pitch;
       auto sums = Vectors<Isa, Rows * Kernels::abreast>::filled(0);
       for (Index key = 0; key < x.count; key += key_block) {
         next.fetch();
         Kernels::template add_dots<key_block>(
-            sums, [&](int i) FOVEA_INLINE_LAMBDA { return x.keys[key] + lines[i]; }, x.scores + key,
+            sums, [&](int i) FOVEA_LAMBDA { return x.keys[key] + lines[i]; }, x.scores + key,
             score_pitch);
       }
       Kernels::store_dots(sums, dots + first, piece_features);
@@ -81,5 +73,4 @@ struct StreamedColumnsPv : StreamedColumns {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

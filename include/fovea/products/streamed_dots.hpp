@@ -4,12 +4,10 @@
 #include "fovea/products/dots.hpp"
 #include "fovea/products/streamed.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa, class F>
 struct StreamedDots : StreamedCodes {
- protected:
   using Vec = VecOf<Isa>;
   static constexpr int lanes = Isa::lanes;
   static constexpr Index block_bytes = bytes_in<F>(quant_block);
@@ -24,29 +22,24 @@ struct StreamedDots : StreamedCodes {
     constexpr int size = max(F::most_code, -F::least_code);
     if constexpr (Isa::has_pair_sums && 8 * 2 * size * 127 <= INT16_MAX) {
       auto pairs = Vectors<Isa, N>::filled(0);
-      steps([](Vec a, Vec b, Vec sum) FOVEA_INLINE_LAMBDA { return Isa::add_pairs(a, b, sum); },
-            pairs);
-      FOVEA_UNROLL
-      for (int i = 0; i < N; ++i) sums[i] = Isa::widen_pairs(pairs[i], sums[i]);
+      steps([](Vec a, Vec b, Vec sum) FOVEA_LAMBDA { return Isa::add_pairs(a, b, sum); }, pairs);
+      FOVEA_UNROLLED (i, N) sums[i] = Isa::widen_pairs(pairs[i], sums[i]);
     } else {
-      steps([](Vec a, Vec b, Vec sum) FOVEA_INLINE_LAMBDA { return Isa::dot_i8(a, b, sum); }, sums);
+      steps([](Vec a, Vec b, Vec sum) FOVEA_LAMBDA { return Isa::dot_i8(a, b, sum); }, sums);
     }
   }
 
   FOVEA_INLINE static Vec codes_of(Vec stored, int half) {
-    return Isa::on_bits([&](auto x) FOVEA_INLINE_LAMBDA { return F::codes(x, half); }, stored);
+    return Isa::on_bits([&](auto x) FOVEA_LAMBDA { return F::codes(x, half); }, stored);
   }
 };
 
 // Keys are transposed into the lanes, so a block's scale is one multiply for a vector of keys and
 // nothing is reduced. Queries are rounded in blocks of 32, with a scale for each.
 template <class Isa, class F>
-class StreamedDotsQk : public StreamedDots<Isa, F> {
+struct StreamedDotsQk : StreamedDots<Isa, F> {
   using Base = StreamedDots<Isa, F>;
-  using Base::lanes;
-  using typename Base::Vec;
-
- public:
+  using Base::lanes, typename Base::Vec;
   static constexpr const char* name = "streamed int8 dots qk";
 
   template <class>
@@ -78,24 +71,21 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
       for (const float* q = x.features; q != x.features + x.dim;
            q += quant_block, data += Base::block_bytes) {
         next.fetch();
-        auto sums = Vectors<Isa, Rows * width>::of([&](int i) FOVEA_INLINE_LAMBDA {
-          return Isa::splat(q[i / width * query_pitch + start_at]);
-        });
-        Base::add_byte_dots(sums, [&](const auto& dot, auto& to) FOVEA_INLINE_LAMBDA {
+        auto sums = Vectors<Isa, Rows * width>::of(
+            [&](int i) FOVEA_LAMBDA { return Isa::splat(q[i / width * query_pitch + start_at]); });
+        Base::add_byte_dots(sums, [&](const auto& dot, auto& to) FOVEA_LAMBDA {
           add_block<Rows, width>(dot, to, x.keys + key, data, q);
         });
-        const auto scales = Vectors<Isa, width>::of([&](int v) FOVEA_INLINE_LAMBDA {
+        const auto scales = Vectors<Isa, width>::of([&](int v) FOVEA_LAMBDA {
           return gather_scales<Isa, F>(x.keys + key + v * lanes, data);
         });
-        FOVEA_UNROLL
-        for (int i = 0; i < Rows * width; ++i) {
+        FOVEA_UNROLLED (i, Rows * width) {
           const Vec step =
               Isa::opaque(Isa::splat(q[i / width * query_pitch + step_at]) * scales[i % width]);
           scores[i] = Isa::fma(Isa::from_integers(sums[i]), step, scores[i]);
         }
       }
-      FOVEA_UNROLL
-      for (int i = 0; i < Rows * width; ++i)
+      FOVEA_UNROLLED (i, Rows * width)
         Isa::store(x.scores + i / width * score_pitch + key + i % width * lanes, scores[i]);
     }
   }
@@ -110,21 +100,19 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
   FOVEA_INLINE static void add_block(const Dot& dot, Vectors<Isa, Rows * Width>& sums,
                                      const Index* keys, const char* data, const float* q) {
     Vectors<Isa, 4> stored[static_cast<unsigned>(Width)];
-    FOVEA_UNROLL
-    for (int word = 0; word < 8; ++word) {
+    FOVEA_UNROLLED (word, 8) {
       const int half = word / 4;
-      const auto codes = Vectors<Isa, Width>::of([&](int v) FOVEA_INLINE_LAMBDA {
+      const auto codes = Vectors<Isa, Width>::of([&](int v) FOVEA_LAMBDA {
         if (word == 0 || (word == 4 && F::code_offset(1) != F::code_offset(0))) {
-          stored[v] = Vectors<Isa, 4>::of([&](int i) FOVEA_INLINE_LAMBDA {
+          stored[v] = Vectors<Isa, 4>::of([&](int i) FOVEA_LAMBDA {
             return Isa::load_quads(keys + v * lanes + i, 4, data + F::code_offset(half));
           });
           transpose(stored[v]);
         }
-        return Isa::on_bits([](auto x) FOVEA_INLINE_LAMBDA { return x ^ 0x01010101U * bias(); },
+        return Isa::on_bits([](auto x) FOVEA_LAMBDA { return x ^ 0x01010101U * bias(); },
                             Base::codes_of(stored[v][word % 4], half));
       });
-      FOVEA_UNROLL
-      for (int i = 0; i < Rows * Width; ++i) {
+      FOVEA_UNROLLED (i, Rows * Width) {
         const Vec query = Isa::splat(q[i / Width * query_pitch + word]);
         if constexpr (Base::signed_codes() && Isa::moves_signs) {
           sums[i] = Isa::dot_signed_i8(codes[i % Width], query, sums[i]);
@@ -140,12 +128,9 @@ class StreamedDotsQk : public StreamedDots<Isa, F> {
 // to bytes against their own largest, for each row and each block of features. So a hidden key,
 // whose weight is 0, changes no rounding, and an outlying feature flattens no other block.
 template <class Isa, class F>
-class StreamedDotsPv : public StreamedDots<Isa, F> {
+struct StreamedDotsPv : StreamedDots<Isa, F> {
   using Base = StreamedDots<Isa, F>;
-  using Base::lanes;
-  using typename Base::Vec;
-
- public:
+  using Base::lanes, typename Base::Vec;
   static constexpr const char* name = "streamed int8 dots pv";
 
   template <class>
@@ -164,11 +149,9 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
       Vec signs = Isa::splat(0);
       for (Index b = 0; b < scaled; ++b)
         round_weights<Rows>(x, x.data + b * Base::block_bytes, sign, blocks[b], signs, ahead);
-      for (Index b = 0; b * quant_block < x.dim; ++b) {
-        FOVEA_UNROLL
-        for (int part = 0; part < 16 / lanes; ++part)
+      for (Index b = 0; b * quant_block < x.dim; ++b)
+        FOVEA_UNROLLED (part, 16 / lanes)
           add_part<Rows>(x, b, part, blocks[F::token_scales ? 0 : b], ahead);
-      }
       if (signed_weights() || !__builtin_signbit(reduce<Isa, LargerSize>(signs))) return;
     }
   }
@@ -195,7 +178,7 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
   template <int Rows>
   FOVEA_INLINE static void round_weights(const StreamOperands& x, const char* data, float sign,
                                          Block& block, Vec& signs, Prefetcher& ahead) {
-    const auto signed_part = [&](Vec factor) FOVEA_INLINE_LAMBDA {
+    const auto signed_part = [&](Vec factor) FOVEA_LAMBDA {
       if (signed_weights()) return factor;
       signs = LargerSize<Isa>::of(signs, factor);
       return size_of<Isa>(Isa::max(Isa::splat(0), factor * Isa::splat(sign)));  // never -0
@@ -209,8 +192,7 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
         next.fetch();
         scales = signed_part(gather_scales<Isa, F>(x.keys + key, data));
       }
-      FOVEA_UNROLL
-      for (int r = 0; r < Rows; ++r) {
+      FOVEA_UNROLLED (r, Rows) {
         Vec weights = Isa::load(x.scores + r * score_pitch + key);  // with any token scales
         weights = F::token_scales ? signed_part(weights) : weights * scales;
         Isa::store(scaled[r] + key, weights);
@@ -229,18 +211,17 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     FOVEA_UNROLL
     for (Index key = 0; key < keys; key += 4 * lanes) {
       if ((key & -group) >= x.count) break;
-      FOVEA_UNROLL
-      for (int r = 0; r < Rows; ++r) {
+      FOVEA_UNROLLED (r, Rows) {
         const Vec word = Int8Dot<Isa>::template word<signed_weights()>(
-            [&](int j) FOVEA_INLINE_LAMBDA { return Isa::load(scaled[r] + key + j * lanes); },
-            [&](int) FOVEA_INLINE_LAMBDA { return Isa::splat(factors.at[r]); });
+            [&](int j) FOVEA_LAMBDA { return Isa::load(scaled[r] + key + j * lanes); },
+            [&](int) FOVEA_LAMBDA { return Isa::splat(factors.at[r]); });
         Isa::store(block.words[r] + key / 4, word);
         if (F::zero_code != 0)
           totals[r] =
               Isa::dot_i8(Isa::splat(bit_cast<float>(0x01010101U * F::zero_code)), word, totals[r]);
       }
     }
-    const auto negate = [](auto total) FOVEA_INLINE_LAMBDA { return 0U - total; };
+    const auto negate = [](auto total) FOVEA_LAMBDA { return 0U - total; };
     if (F::zero_code != 0)
       Isa::store(block.starts, Isa::on_bits(negate, reduce_each<AddIntegers>(totals)[0]));
   }
@@ -252,22 +233,21 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     constexpr bool crossed = Isa::interleaves_halves && F::code_offset(1) == F::code_offset(0) + 16;
     auto next = look_ahead<F, (32 - rounding_share) * 2 * lanes>(ahead);
     const char* const data = x.data + index * Base::block_bytes;
-    auto sums = Vectors<Isa, 2 * Rows>::of([&](int i) FOVEA_INLINE_LAMBDA {
+    auto sums = Vectors<Isa, 2 * Rows>::of([&](int i) FOVEA_LAMBDA {
       return Isa::splat(F::zero_code != 0 ? block.starts[i / 2] : 0);
     });
     const auto add_word = [&](const auto& dot, auto& to, const Index* rows,
-                              Index word) FOVEA_INLINE_LAMBDA {
+                              Index word) FOVEA_LAMBDA {
       Vectors<Isa, 2> codes;
       if constexpr (crossed) {
         Isa::interleave_halves(rows, lanes, data + F::code_offset(0), part, codes.at);
       } else {
-        codes = Vectors<Isa, 2>::of([&](int half) FOVEA_INLINE_LAMBDA {
+        codes = Vectors<Isa, 2>::of([&](int half) FOVEA_LAMBDA {
           return Base::codes_of(
               Isa::load_interleaved(rows, lanes, data + F::code_offset(half) + part * lanes), half);
         });
       }
-      FOVEA_UNROLL
-      for (int i = 0; i < 2 * Rows; ++i) {
+      FOVEA_UNROLLED (i, 2 * Rows) {
         const Vec weights = Isa::splat(block.words[i / 2][word]);
         to[i] = signed_weights() ? dot(codes[i % 2], weights, to[i])
                                  : dot(weights, codes[i % 2], to[i]);
@@ -275,14 +255,12 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
     };
     for (Index first = 0; first < keys / 4 && first_key(first) < x.count; first += 8) {
       next.fetch();
-      Base::add_byte_dots(sums, [&](const auto& dot, auto& to) FOVEA_INLINE_LAMBDA {
-        FOVEA_UNROLL
-        for (int word = 0; word < 8; ++word)
+      Base::add_byte_dots(sums, [&](const auto& dot, auto& to) FOVEA_LAMBDA {
+        FOVEA_UNROLLED (word, 8)
           add_word(dot, to, x.keys + first_key(first) + first_key(word), first + word);
       });
     }
-    FOVEA_UNROLL
-    for (int i = 0; i < 2 * Rows; ++i) {
+    FOVEA_UNROLLED (i, 2 * Rows) {
       Vec sum = sums[i];
       if constexpr (crossed)
         sum = i % 2 == 0 ? Isa::template deal<2, 0>(sum, sums[i | 1])
@@ -295,5 +273,4 @@ class StreamedDotsPv : public StreamedDots<Isa, F> {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -4,8 +4,7 @@
 #include "fovea/problem/visible_tiles.hpp"
 #include "fovea/products/token_scales.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 inline bool is_transposed(const Problem& p) {
   return is_feature_major(p.k.values) || is_feature_major(p.v.values);
@@ -81,10 +80,9 @@ class StreamedProducts {
 
   FOVEA_NOINLINE void load_queries() const {
     const Index dim = p_.shape.key_dim;
-    RowCursor row(task_, 0);
-    for (Index i = 0; i < task_.row_count(); ++i, row.advance()) {
+    for (Index i = 0; i < task_.row_count(); ++i) {
       float* const query = at_.queries + i * query_pitch;
-      load_query<Isa>(p_, task_.sequence, row.head(), row.token(), query);
+      load_query<Isa>(p_, task_.sequence, task_.row(i), query);
       at_.query_sums[i] = p_.k.zero_points.given ? reduce_row<Isa, Add>(query, dim) : 0;
       if (qk_.pack_queries != nullptr) qk_.pack_queries({query, 1, nullptr}, dim, p_.scale);
     }
@@ -94,7 +92,7 @@ class StreamedProducts {
   FOVEA_INLINE void multiply(const StreamedTile<Isa>& tile, const Method<StreamOperands>& method,
                              float* features, Index pitch) {
     const Index rows = task_.rows.size();
-    tile.for_each_piece(at_.live, pass_, [&](const Piece& piece) FOVEA_INLINE_LAMBDA {
+    tile.for_each_piece(at_.live, pass_, [&](const Piece& piece) FOVEA_LAMBDA {
       for (Index head = piece.heads.begin; head < piece.heads.end; ++head) {
         StreamOperands x;
         tile.point(x, at_.live, piece, head);
@@ -148,7 +146,7 @@ class StreamedProducts {
     for (Parts pass(blocks, 0, pass_.size); count > 0 && pass.advance();) {
       for (int i = 0; i < tensors; ++i) {
         const StreamedTile<Isa>& tile = i == 0 ? k_ : v_;
-        tile.for_each_piece(live, pass, [&](const Piece& piece) FOVEA_INLINE_LAMBDA {
+        tile.for_each_piece(live, pass, [&](const Piece& piece) FOVEA_LAMBDA {
           if (--count >= 0)
             tile.queue(streams[streams[1].bytes < streams[0].bytes ? 1 : 0], live, piece, shift);
         });
@@ -169,5 +167,4 @@ class StreamedProducts {
   bool finite_values_ = false;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -3,8 +3,7 @@
 
 #include "fovea/products/streamed.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa, class F>
 struct StreamedRowsQk : ProductKind<4> {
@@ -20,7 +19,7 @@ struct StreamedRowsQk : ProductKind<4> {
     for (Index key = 0; key < x.count; key += keys) {
       auto sums = Vectors<Isa, Rows * keys>::filled(0);
       const char* data = x.data;
-      const auto line = [&](int i) FOVEA_INLINE_LAMBDA { return data + x.keys[key + i]; };
+      const auto line = [&](int i) FOVEA_LAMBDA { return data + x.keys[key + i]; };
       const float* query = x.features;
       if (F::block == 1 && padded(x.dim) % step != 0) {
         next.fetch();
@@ -48,17 +47,6 @@ struct StreamedRowsPv : ProductKind<4> {
   }
 
  private:
-  // A block's scale costs less in a vector of weights than in each vector of codes.
-  template <int Rows>
-  FOVEA_INLINE static void scale_weights(const StreamOperands& x, const char* data, float* to) {
-    for (Index key = 0; key < x.count; key += Isa::lanes) {
-      const auto scales = gather_scales<Isa, F>(x.keys + key, data);
-      FOVEA_UNROLL
-      for (int r = 0; r < Rows; ++r)
-        Isa::store(to + r * piece_keys + key, Isa::load(x.scores + r * score_pitch + key) * scales);
-    }
-  }
-
   // Takes `Width` vectors of features at a time, then halves it for what is left.
   template <int Rows, int Width>
   FOVEA_INLINE static void add_features(const StreamOperands& operands, Index first,
@@ -68,42 +56,41 @@ struct StreamedRowsPv : ProductKind<4> {
     constexpr int step = width <= 16 ? 4 : 2;  // keys
     const StreamOperands x = operands;
     float scaled[4 * piece_keys];
+    const float* const weights = F::block > 1 ? scaled : x.scores;
+    constexpr Index pitch = F::block > 1 ? piece_keys : score_pitch;
     for (auto next = look_ahead<F, step * width>(ahead); first + width <= padded(x.dim);
          first += width) {
       const char* const data = x.data + bytes_in<F>(first);
       const Index within = width < F::block ? (first & (F::block - 1)) / Isa::lanes : 0;
       if constexpr (F::block > 1) {
         static_assert(width <= F::block);
-        if (within == 0) scale_weights<Rows>(x, data, scaled);
-      }
-      const auto total = [&](int i) FOVEA_INLINE_LAMBDA {
-        return x.features + i / Width * x.pitch + first + i % Width * Isa::lanes;
-      };
-      auto sums = Vectors<Isa, Rows * Width>::of(
-          [&](int i) FOVEA_INLINE_LAMBDA { return Isa::load(total(i)); });
-      const float* const weights = F::block > 1 ? scaled : x.scores;
-      for (Index key = 0; key < x.count; key += step) {
-        next.fetch();
-        FOVEA_UNROLL
-        for (int j = 0; j < step; ++j) {
-          Kernels::template add<Width>(
-              sums,
-              [&](int i) FOVEA_INLINE_LAMBDA {
-                return decode<Isa, F, false>(data + x.keys[key + j], within + i);
-              },
-              [&](int r) FOVEA_INLINE_LAMBDA {
-                return Isa::factor(
-                    weights[r * (F::block > 1 ? piece_keys : score_pitch) + key + j]);
-              });
+        // A block's scale costs less in a vector of weights than in each vector of codes.
+        for (Index key = 0; within == 0 && key < x.count; key += Isa::lanes) {
+          const auto scales = gather_scales<Isa, F>(x.keys + key, data);
+          FOVEA_UNROLLED (r, Rows)
+            Isa::store(scaled + r * pitch + key,
+                       Isa::load(x.scores + r * score_pitch + key) * scales);
         }
       }
-      FOVEA_UNROLL
-      for (int i = 0; i < Rows * Width; ++i) Isa::store(total(i), sums[i]);
+      const auto total = [&](int i) FOVEA_LAMBDA {
+        return x.features + i / Width * x.pitch + first + i % Width * Isa::lanes;
+      };
+      auto sums =
+          Vectors<Isa, Rows * Width>::of([&](int i) FOVEA_LAMBDA { return Isa::load(total(i)); });
+      for (Index key = 0; key < x.count; key += step) {
+        next.fetch();
+        FOVEA_UNROLLED (j, step) {
+          const char* const line = data + x.keys[key + j];
+          Kernels::template add<Width>(
+              sums, [&](int i) FOVEA_LAMBDA { return decode<Isa, F, false>(line, within + i); },
+              [&](int r) FOVEA_LAMBDA { return Isa::factor(weights[r * pitch + key + j]); });
+        }
+      }
+      FOVEA_UNROLLED (i, Rows * Width) Isa::store(total(i), sums[i]);
     }
     if constexpr (Width > 1 && width > max(F::block, max_lanes))
       add_features<Rows, Width / 2>(operands, first, ahead);
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -5,8 +5,7 @@
 #include "fovea/products/dots.hpp"
 #include "fovea/products/streamed.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Features lie in the lanes, as in the f32 product. A query has one scale.
 template <class Isa, class F>
@@ -22,8 +21,7 @@ struct StreamedShortsQk : StreamedCodes {
 
   // The codes, and then their step.
   static void pack_queries(const Queries& q, Index dim, float /*scale*/) {
-    const float step = round_row<Isa, std::int16_t>(q.data, dim, 32766);
-    q.data[dim / 2] = step;
+    q.data[dim / 2] = round_row<Isa, std::int16_t>(q.data, dim, 32766);
   }
 
   template <int Rows>
@@ -37,12 +35,10 @@ struct StreamedShortsQk : StreamedCodes {
       const char* data = x.data;
       for (const float* q = x.features; q != x.features + x.dim / 2; q += quant_block / 2) {
         next.fetch();
-        FOVEA_UNROLL
-        for (int i = 0; i < keys; ++i) add_block<Rows>(data + x.keys[key + i], q, &sums[i]);
+        FOVEA_UNROLLED (i, keys) add_block<Rows>(data + x.keys[key + i], q, &sums[i]);
         data += bytes_in<F>(quant_block);
       }
-      FOVEA_UNROLL
-      for (int i = 0; i < Rows * keys; ++i) {
+      FOVEA_UNROLLED (i, Rows * keys) {
         const auto step = Isa::splat(x.features[i / keys * query_pitch + x.dim / 2]);
         sums[i] = Isa::opaque((F::token_scales ? Isa::from_integers(sums[i]) : sums[i]) * step);
       }
@@ -57,25 +53,21 @@ struct StreamedShortsQk : StreamedCodes {
     constexpr int vectors = quant_block / 2 / Isa::lanes;
     const auto* bytes = reinterpret_cast<const std::int8_t*>(block + F::code_offset(0));
     const auto codes = Vectors<Isa, vectors>::of(
-        [&](int v) FOVEA_INLINE_LAMBDA { return Isa::load_shorts(bytes + 2 * Isa::lanes * v); });
-    FOVEA_UNROLL
-    for (int r = 0; r < Rows; ++r) {
+        [&](int v) FOVEA_LAMBDA { return Isa::load_shorts(bytes + 2 * Isa::lanes * v); });
+    FOVEA_UNROLLED (r, Rows) {
       VecOf<Isa>& sum = sums[r * StreamKernels<Isa, F, Rows>::abreast];
-      const auto query = [&](int v) FOVEA_INLINE_LAMBDA {
+      const auto query = [&](int v) FOVEA_LAMBDA {
         return Isa::load(q + r * query_pitch + v * Isa::lanes);
       };
       auto dots = F::token_scales ? sum : Isa::multiply_i16(codes[0], query(0));
       FOVEA_UNROLL
       for (int v = F::token_scales ? 0 : 1; v < vectors; ++v)
         dots = Isa::dot_i16(codes[v], query(v), dots);
-      if constexpr (F::token_scales) {
-        sum = dots;
-      } else {
-        sum = Isa::fma(Isa::from_integers(dots), Isa::splat_half(&scale_of<F>(block)), sum);
-      }
+      if constexpr (F::block > 1)
+        dots = Isa::fma(Isa::from_integers(dots), Isa::splat_half(&scale_of<F>(block)), sum);
+      sum = dots;
     }
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -8,8 +8,7 @@
 #include "fovea/products/loading.hpp"
 #include "fovea/products/streamed.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // What is read before anything else, while it stays in the CPU's caches.
 struct Piece {
@@ -20,19 +19,15 @@ template <class Isa>
 class StreamedTile {
  public:
   struct Buffers {
-    Buffers(Arena& arena, Index dim)
-        : keys(arena.take<Index>(max_tile_keys + piece_keys)),
-          staged_keys(arena.take<Index>(max_tile_keys)),
-          staged(
-              arena.take<char>(4 * max(piece_keys * padded(dim), max_tile_keys * piece_features))) {
-    }
-
-    Index *keys, *staged_keys;
-    char* staged;
+    Arena& arena;
+    Index dim;
+    Index* keys = arena.take<Index>(max_tile_keys + piece_keys);
+    Index* staged_keys = arena.take<Index>(max_tile_keys);
+    char* staged =
+        arena.take<char>(4 * max(piece_keys * padded(dim), max_tile_keys* piece_features));
   };
 
-  // A piece has up to `blocks`, unless the tensor is feature-major. If they `may_shrink`, it is
-  // halved until it fits.
+  // A piece of whole rows has up to `blocks`, which if they `may_shrink` are halved until it fits.
   StreamedTile(const Tensor& t, const Task& task, Index blocks, bool may_shrink,
                const Buffers& buffers)
       : lines(t), piece_blocks(blocks), t_(t), heads_(task.groups), at_(buffers) {
@@ -69,7 +64,7 @@ class StreamedTile {
   // The piece, `shift` heads further on.
   FOVEA_NOINLINE void queue(PrefetchStream& ahead, const LiveKeys& live, const Piece& piece,
                             Index shift) const {
-    live.for_each_run(piece.keys, [&](const Run& run) FOVEA_INLINE_LAMBDA {
+    live.for_each_run(piece.keys, [&](const Run& run) FOVEA_LAMBDA {
       lines.queue(ahead, run, {piece.heads.begin + shift, piece.heads.end + shift}, piece.features);
     });
   }
@@ -83,7 +78,7 @@ class StreamedTile {
     // Tile after tile, one run of the same length has the same offsets.
     if (single_run == 0 || single_run != single_run_) {
       Index* key = at_.keys;
-      live.for_each_run({0, live.used()}, [&](const Run& run) FOVEA_INLINE_LAMBDA {
+      live.for_each_run({0, live.used()}, [&](const Run& run) FOVEA_LAMBDA {
         const Index first = lines.at(run, 0) - first_;
         for (Index i = 0, count = run.count, pitch = lines.stride.token; i < count; ++i)
           *key++ = first + i * pitch;
@@ -147,12 +142,11 @@ class StreamedTile {
 
   const Tensor& t_;
   Range heads_;
-  Buffers at_;
+  const Buffers& at_;
   const char* first_ = nullptr;
   ReadLines read_ = nullptr;
   Index single_run_ = 0;
   bool in_place_ = false;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -4,11 +4,9 @@
 //   sum of w (codes - z) s = sum of (w s) codes - sum of (w s) z
 #pragma once
 
-#include "fovea/problem/task.hpp"
 #include "fovea/products/streamed_tile.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Calls visit(row, scales, zero points) for each row of the task, with those of its head's `keys`.
 template <class Isa, class Visit>
@@ -17,15 +15,12 @@ FOVEA_INLINE void for_each_scaled_row(const Operand& x, const Task& task, const 
   float scales[max_tile_keys],
       zero_points[max_tile_keys];  // NOLINT(readability-isolate-declaration)
   for (Index head = task.groups.begin, row = 0; head < task.groups.end; ++head) {
-    const auto gather = [&](const Tensor& t, float* to) {
-      fill_row<Isa>(to, keys.size(), 0);
-      live.for_each_run(t.given ? keys : Range{}, [&](const Run& run) {
-        read_scalars<Isa>(t.dtype, address(t, run.page, head, run.slot), t.stride.token, run.count,
-                          to + (run.key - keys.begin));
-      });
-    };
-    gather(x.scales, scales);
-    gather(x.zero_points, zero_points);
+    fill_row<Isa>(scales, keys.size(), 0);
+    fill_row<Isa>(zero_points, keys.size(), 0);
+    live.for_each_run(keys, [&](const Run& run) {
+      read_side<Isa>(x.scales, head, run, scales + (run.key - keys.begin));
+      read_side<Isa>(x.zero_points, head, run, zero_points + (run.key - keys.begin));
+    });
     for (Index i = 0; i < task.rows.size(); ++i) visit(row++, scales, zero_points);
   }
 }
@@ -48,7 +43,7 @@ FOVEA_NOINLINE void scale_weights(const Operand& v, const Task& task, const Live
                                   const Range& keys, const RowScores& weights, bool finite_only,
                                   float* accumulators) {
   for_each_scaled_row<Isa>(v, task, live, keys, [&](Index row, float* s, const float* z) {
-    if (finite_only) zero_non_finite<Isa>(s, keys.size());
+    if (finite_only) zero_non_finite(s, keys.size());
     float* const x = weights.row(row);
     VecOf<Isa> sum = Isa::splat(0);
     for (Index i = 0, count = keys.size(); i < count; i += Isa::lanes) {
@@ -62,5 +57,4 @@ FOVEA_NOINLINE void scale_weights(const Operand& v, const Task& task, const Live
   });
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

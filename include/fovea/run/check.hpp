@@ -5,8 +5,7 @@
 #include "fovea/problem/problem.hpp"
 #include "fovea/tensor/check_overlap.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 inline void lower_options(Problem& p, const Options& o) {
   p.has_kv_len = o.kv_len.has_value();
@@ -48,9 +47,8 @@ inline bool check_heads(Status& status, Index q_heads, Index kv_heads) {
 inline bool check_tensors(Status& status, Problem& p) {
   if (!check_operand(status, {"q", "q.scales", "q.zero_points"}, p.q, query_types) ||
       !check_not_transposed(status, "q", p.q.values) ||
-      !check_cache(status, p.k, p.v, p.addressing)) {
+      !check_cache(status, p.k, p.v, p.addressing))
     return false;
-  }
   const Axes& q = p.q.values.extent;
   const Axes& k = p.k.values.extent;
   if (!check_heads(status, q.head, k.head)) return false;
@@ -68,51 +66,43 @@ inline bool check_tensors(Status& status, Problem& p) {
 }
 
 inline bool check_scores(Status& status, const Problem& p) {
-  if (!is_finite(p.scale)) {
+  if (!is_finite(p.scale))
     return refuse(status, StatusCode::bad_option, "scale is %g; expected a finite value", p.scale);
-  }
-  if (p.softcap != 0 && !(p.softcap > 0 && __builtin_isnormal(p.softcap))) {
+  if (p.softcap != 0 && !(p.softcap > 0 && __builtin_isnormal(p.softcap)))
     return refuse(status, StatusCode::bad_option, "softcap is %g; expected 0, or a positive value",
                   p.softcap);
-  }
-  if (p.precision != Precision::exact && p.precision != Precision::fast) {
+  if (p.precision != Precision::exact && p.precision != Precision::fast)
     return refuse(status, StatusCode::bad_option, "precision is %lld; expected exact or fast",
                   static_cast<Index>(p.precision));
-  }
-  if (p.mask_multipliers.given() && !p.dense.values.given) {
+  if (p.mask_multipliers.given() && !p.dense.values.given)
     return refuse(status, StatusCode::bad_option,
                   "mask_multipliers is given; expected a dense_mask too");
-  }
   const char* each = "one per query head";
   return check_array(status, "alibi_slopes", p.alibi_slopes, p.shape.q_heads, each) &&
          check_array(status, "mask_multipliers", p.mask_multipliers, p.shape.q_heads, each) &&
          check_array(status, "sinks", p.sinks, p.shape.q_heads, each);
 }
 
-inline bool check_mask_bound(Status& status, const char* what, Index value, Index least) {
-  return value >= least ||
-         refuse(status, StatusCode::bad_window, "the mask's %s is %lld; expected %lld or more",
-                what, value, least);
-}
-
 inline bool check_mask(Status& status, const MaskRule& mask) {
-  return check_mask_bound(status, "window (its left distance plus 1)", mask.window, 1) &&
-         check_mask_bound(status, "right distance", mask.ahead, 0) &&
-         check_mask_bound(status, "chunk size", mask.chunk, 1) &&
-         check_mask_bound(status, "prefix", mask.prefix, 0) &&
-         check_mask_bound(status, "pinned count", mask.pinned, 0);
+  const auto at_least = [&](Index least, Index value, const char* what) {
+    return value >= least ||
+           refuse(status, StatusCode::bad_window, "the mask's %s is %lld; expected %lld or more",
+                  what, value, least);
+  };
+  return at_least(1, mask.window, "window (its left distance plus 1)") &&
+         at_least(0, mask.ahead, "right distance") && at_least(1, mask.chunk, "chunk size") &&
+         at_least(0, mask.prefix, "prefix") && at_least(0, mask.pinned, "pinned count");
 }
 
 // A ring keeps only its window and its pinned tokens, so they bound every mask.
 inline bool narrow_to_ring(Status& status, MaskRule& mask, const AddressingRule& ring) {
   if (ring.mode != AddressingMode::ring) return true;
   const Index asked = min(mask.window, mask.chunk);
-  if ((asked != Mask::unbounded && asked > ring.window) || mask.pinned > ring.pinned) {
+  if ((asked != Mask::unbounded && asked > ring.window) || mask.pinned > ring.pinned)
     return refuse(
         status, StatusCode::bad_window,
         "the mask needs a window of %lld and %lld pinned tokens; the ring keeps %lld and %lld",
         asked == Mask::unbounded ? ring.window : asked, mask.pinned, ring.window, ring.pinned);
-  }
   mask.window = min(mask.window, ring.window);
   if (mask.pinned == 0) mask.pinned = ring.pinned;
   return true;
@@ -120,16 +110,14 @@ inline bool narrow_to_ring(Status& status, MaskRule& mask, const AddressingRule&
 
 inline bool check_sequence(Status& status, const Problem& p, const Sequence& s) {
   const Index limit = length_limit(s.slots);
-  if (s.kv_len < 0 || s.kv_len > limit) {
+  if (s.kv_len < 0 || s.kv_len > limit)
     return refuse(status, StatusCode::bad_length,
                   "kv_len is %lld in sequence %lld; expected 0 to %lld", s.kv_len, s.slots.sequence,
                   limit);
-  }
-  if (s.q_pos < -max_position || s.q_pos > max_position) {
+  if (s.q_pos < -max_position || s.q_pos > max_position)
     return refuse(status, StatusCode::bad_position,
                   "q_pos is %lld in sequence %lld; expected -2^60 to 2^60", s.q_pos,
                   s.slots.sequence);
-  }
   if (s.q_len == 0) return true;
   const Range window = visible_range(p, s, {0, s.q_len}).any.window;
   return check_pages(status, s.slots, {0, s.kv_len}, p.k.values.extent.batch) &&
@@ -138,15 +126,13 @@ inline bool check_sequence(Status& status, const Problem& p, const Sequence& s) 
 }
 
 inline bool check_lengths(Status& status, const Problem& p) {
-  if (p.has_kv_len == p.kv_lens.given()) {
+  if (p.has_kv_len == p.kv_lens.given())
     return refuse(
         status, StatusCode::bad_length, "%s; expected exactly one of them",
         p.has_kv_len ? "both kv_len and kv_lens are set" : "neither kv_len nor kv_lens is set");
-  }
-  if (p.has_q_pos && p.q_positions.given()) {
+  if (p.has_q_pos && p.q_positions.given())
     return refuse(status, StatusCode::bad_position,
                   "both q_pos and q_positions are set; expected at most one of them");
-  }
   return check_array(status, "kv_lens", p.kv_lens, p.sequences, "one per sequence") &&
          check_array(status, "q_positions", p.q_positions, p.sequences, "one per sequence") &&
          check_offsets(status, "q_offsets", p.q_offsets, p.sequences, p.q.values.extent.token);
@@ -188,9 +174,8 @@ inline bool check_dense(Status& status, Problem& p) {
                       have.token == 1 ? 1 : q.token, have.feature};
   if (!check_input(status, "dense_mask", mask, mask_types) ||
       !check_extents(status, "dense_mask", mask, expected, "q, or 1") ||
-      !check_columns(status, "dense_mask", mask, p)) {
+      !check_columns(status, "dense_mask", mask, p))
     return false;
-  }
   mask = collapse_broadcast(mask);
   return true;
 }
@@ -198,25 +183,22 @@ inline bool check_dense(Status& status, Problem& p) {
 inline bool attach_block_map(Status& status, DenseMask& dense, const BlockMap* map) {
   if (map == nullptr) return true;
   const Tensor& built = contents_of(*map).mask;
-  if (!built.given || !dense.values.given || !same_view(built, dense.values)) {
+  if (!built.given || !dense.values.given || !same_view(built, dense.values))
     return refuse(
         status, StatusCode::bad_option,
         "block_map was not built from dense_mask; expected BlockMap::build on the same view");
-  }
   dense.block_map = contents_of(*map).blocks;
   return true;
 }
 
 inline bool check_weights(Status& status, const Problem& p, bool kernel_writes_them) {
   if (!p.weights.given) return true;
-  if (!kernel_writes_them) {
+  if (!kernel_writes_them)
     return refuse(status, StatusCode::unsupported,
                   "weights is given, which this kernel does not write; expected kernel::Gemm");
-  }
-  if (p.weights_stage < WeightsStage::scaled || p.weights_stage > WeightsStage::softmax) {
+  if (p.weights_stage < WeightsStage::scaled || p.weights_stage > WeightsStage::softmax)
     return refuse(status, StatusCode::bad_option, "weights_stage is %lld; expected a WeightsStage",
                   static_cast<Index>(p.weights_stage));
-  }
   return check_output(status, "weights", p.weights, float_types,
                       with_features(p.q.values.extent, p.weights.extent.feature), "q") &&
          check_columns(status, "weights", p.weights, p);
@@ -261,5 +243,4 @@ inline bool complete_problem(Status& status, Problem& p, const Options& options,
          check_weights(status, p, kernel_writes_weights) && check_overlaps(status, p, {});
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

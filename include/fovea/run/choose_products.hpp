@@ -8,8 +8,7 @@
 #include "fovea/products/streamed_rows.hpp"
 #include "fovea/products/streamed_shorts.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class... Kinds>
 struct Choices {
@@ -60,5 +59,4 @@ Method<Operands> choose_method(const Problem& p, const Sequence& s, const Operan
   return chosen;
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

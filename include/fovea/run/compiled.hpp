@@ -5,8 +5,7 @@
 #include "fovea/run/merge_rows.hpp"
 #include "fovea/run/write_tokens.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // K, V, Source and Target are element types, or void for any.
 template <class Isa>
@@ -36,5 +35,4 @@ struct Compiled {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

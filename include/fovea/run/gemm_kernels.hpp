@@ -5,8 +5,7 @@
 #include "fovea/attention/gqa.hpp"
 #include "fovea/run/worker.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa, class Softmax>
 struct GemmKernel {
@@ -34,5 +33,4 @@ struct GemmKernel {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -5,11 +5,9 @@
 #include "fovea/attention/decode.hpp"
 #include "fovea/attention/flash.hpp"
 #include "fovea/run/choose_products.hpp"
-#include "fovea/run/kernel_tags.hpp"
 #include "fovea/run/worker.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Enough splits for the sequence alone to keep 64 workers busy, if it has `tasks` without them.
 // Each has `least_keys` or more, and a task has at most `rows`. A tile has `longest` keys at most,
@@ -173,5 +171,4 @@ struct Kernel<Isa, kernel::Auto> {
   }
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -4,8 +4,7 @@
 #include "fovea/attention/output.hpp"
 #include "fovea/run/job.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa>
 void merge_rows(const PartialTensors& a, const PartialTensors& b, const PartialTensors& result) {
@@ -33,5 +32,4 @@ void merge_rows(const PartialTensors& a, const PartialTensors& b, const PartialT
   }
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -1,8 +1,6 @@
 // A checked call, ready to run on the engine's own threads and memory.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <cstdlib>
 
 #include "fovea/core/access.hpp"
@@ -32,7 +30,7 @@ struct PlanState {
 
 inline constexpr int max_workers = 1 << 16;
 
-inline namespace FOVEA_ABI {
+namespace FOVEA_ABI {
 
 FOVEA_INLINE std::size_t workspace_bytes(Index worker_bytes, int workers) {
   return static_cast<std::size_t>(worker_bytes * workers + cache_line - 1);
@@ -63,14 +61,12 @@ inline void complete_plan(PlanState& plan, const Backend& backend, const Options
 
 inline bool check_workspace(Status& status, const Problem& p, const Workspace& workspace,
                             std::size_t needed) {
-  if (workspace.size < needed) {
+  if (workspace.size < needed)
     return refuse(status, StatusCode::workspace_too_small,
                   "the workspace has %lld bytes; expected %lld", workspace.size, needed);
-  }
-  if (workspace.data == nullptr) {
+  if (workspace.data == nullptr)
     return refuse(status, StatusCode::null_pointer, "the workspace is null; expected %lld bytes",
                   needed);
-  }
   return check_overlaps(status, p,
                         footprint("the workspace", workspace.data, static_cast<Index>(needed)));
 }
@@ -176,8 +172,7 @@ class Plan {
   detail::PlanState contents_{};
 };
 
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 template <class Q, class K, class V>
 void lower_tensors(Problem& p, const Q& q, const KVCacheView<K, V>& cache, const AnyView& out) {
@@ -209,6 +204,5 @@ inline std::size_t max_workspace_size(const Backend& backend, const Shape& shape
   return valid ? workspace_bytes(backend.worker_bytes(shape, workers > 1), workers) : 0;
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 }  // namespace fovea

@@ -7,8 +7,7 @@
 #include "fovea/problem/task.hpp"
 #include "fovea/run/job.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // A kernel's choice for one sequence. Only the splits change the bits of the result.
 struct Blocking {
@@ -140,5 +139,4 @@ class Schedule {
   Index cost_ = 0, largest_split_ = 0;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

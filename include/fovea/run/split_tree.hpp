@@ -4,8 +4,7 @@
 
 #include "fovea/attention/softmax.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 inline constexpr int max_split_depth = 7;
 
@@ -54,5 +53,4 @@ class SplitTree {
   Index size_;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -9,8 +9,7 @@
 #include "fovea/run/schedule.hpp"
 #include "fovea/run/split_tree.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 template <class Isa>
 class Worker {
@@ -155,5 +154,4 @@ class Worker {
   Arena scratch_;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

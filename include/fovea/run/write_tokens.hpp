@@ -5,8 +5,7 @@
 #include "fovea/products/loading.hpp"
 #include "fovea/run/job.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // Source and Target are element types, or void for any.
 template <class Isa, class Source, class Target>
@@ -65,10 +64,9 @@ class TokenWriter {
       });
     }
     if (to_.scales.given) element<float>(to_.scales, t.page, head, t.slot + i) = scaling.scale;
-    if (to_.zero_points.given) {
+    if (to_.zero_points.given)
       element<std::int8_t>(to_.zero_points, t.page, head, t.slot + i) =
           static_cast<std::int8_t>(scaling.zero_point);
-    }
   }
 
   const Operand& from_;
@@ -79,5 +77,4 @@ class TokenWriter {
       from_.values.dtype == to_.values.dtype && from_.zero_points.given == to_.zero_points.given;
 };
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -1,14 +1,11 @@
 // Refuses a call whose outputs share bytes with its inputs.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/core/arrays.hpp"
 #include "fovea/core/status.hpp"
 #include "fovea/tensor/tensor.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // From an argument's first byte to just past its last. Empty if the argument is empty or absent.
 struct Footprint {
@@ -46,5 +43,4 @@ bool check_apart(Status& status, const Footprint& output, const Footprint (&othe
   return true;
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

@@ -1,14 +1,11 @@
 // Checks of one view or array. Each returns false after it has recorded an error.
 #pragma once
 
-#include <cstdint>
-
 #include "fovea/core/arrays.hpp"
 #include "fovea/core/status.hpp"
 #include "fovea/tensor/tensor.hpp"
 
-namespace fovea::detail {
-inline namespace FOVEA_ABI {
+namespace fovea::detail::FOVEA_ABI {
 
 // The element types that an argument accepts. Bit i is DType i.
 using TypeSet = unsigned;
@@ -48,23 +45,20 @@ inline bool check_type(Status& status, const char* what, const Tensor& t, TypeSe
   if (!t.given) return refuse(status, StatusCode::null_pointer, "%s is not given", what);
   if (!is_known(t.dtype) || (types & only(t.dtype)) == 0)
     return refuse_type(status, what, t.dtype, types);
-  if (t.layout < Layout::BSHD || t.layout > Layout::BHDS) {
+  if (t.layout < Layout::BSHD || t.layout > Layout::BHDS)
     return refuse(status, StatusCode::bad_type, "%s has layout %lld; expected BSHD, BHSD or BHDS",
                   what, static_cast<Index>(t.layout));
-  }
   return true;
 }
 
 inline bool check_blocks(Status& status, const char* what, const Tensor& t) {
   const char* type = name(t.dtype);
-  if (t.layout == Layout::BHDS) {
+  if (t.layout == Layout::BHDS)
     return refuse(status, StatusCode::unsupported, "%s is %s in layout BHDS; expected BSHD or BHSD",
                   what, type);
-  }
-  if (t.extent.feature % quant_block != 0) {
+  if (t.extent.feature % quant_block != 0)
     return refuse(status, StatusCode::bad_shape, "%s has head dim %lld; %s needs a multiple of 32",
                   what, t.extent.feature, type);
-  }
   if (is_empty(t)) return true;
   for (int axis = 0; axis < 4; ++axis) {
     const Index stride = t.stride[axis];
@@ -80,26 +74,22 @@ inline bool check_input(Status& status, const char* what, const Tensor& t, TypeS
   Index count = 1;
   for (int axis = 0; axis < 4; ++axis) {
     const Index extent = t.extent[axis];
-    if (extent < 0 || __builtin_mul_overflow(count, max(extent, 1), &count) ||
-        count > max_position) {
+    if (extent < 0 || __builtin_mul_overflow(count, max(extent, 1), &count) || count > max_position)
       return refuse(status, StatusCode::bad_shape,
                     "%s has %s extent %lld; expected 0 or more, and at most 2^60 elements in all",
                     what, axis_names[axis], extent);
-    }
   }
   for (int axis = 0; axis < 4; ++axis) {
     const Index stride = t.stride[axis];
     Index reach = 0;
     if (stride < 0 || __builtin_mul_overflow(stride, max(t.extent[axis], 1), &reach) ||
-        reach > max_position / 8) {
+        reach > max_position / 8)
       return refuse(status, StatusCode::bad_stride,
                     "%s has %s stride %lld; expected 0 or more, within the address space", what,
                     axis_names[axis], stride);
-    }
   }
-  if (t.data == nullptr && !is_empty(t)) {
+  if (t.data == nullptr && !is_empty(t))
     return refuse(status, StatusCode::null_pointer, "%s has null data but is not empty", what);
-  }
   return !is_block(t.dtype) || check_blocks(status, what, t);
 }
 
@@ -114,24 +104,21 @@ inline bool axes_collide(Index extent_a, Index stride_a, Index extent_b, Index s
 
 // For a view that has passed check_input.
 inline bool check_writable(Status& status, const char* what, const Tensor& t) {
-  if (!t.writable) {
+  if (!t.writable)
     return refuse(status, StatusCode::read_only, "%s views const data; expected a writable view",
                   what);
-  }
   if (is_empty(t)) return true;
   for (int a = 0; a < 4; ++a) {
     if (t.extent[a] == 1) continue;
-    if (t.stride[a] == 0) {
+    if (t.stride[a] == 0)
       return refuse(status, StatusCode::bad_stride,
                     "%s has %s stride 0 on an axis of %lld; an output cannot be broadcast", what,
                     axis_names[a], t.extent[a]);
-    }
     for (int b = 0; b < a; ++b) {
-      if (t.extent[b] > 1 && axes_collide(t.extent[a], t.stride[a], t.extent[b], t.stride[b])) {
+      if (t.extent[b] > 1 && axes_collide(t.extent[a], t.stride[a], t.extent[b], t.stride[b]))
         return refuse(status, StatusCode::bad_stride,
                       "%s has %s stride %lld and %s stride %lld; expected distinct elements", what,
                       axis_names[b], t.stride[b], axis_names[a], t.stride[a]);
-      }
     }
   }
   return true;
@@ -174,19 +161,16 @@ inline bool check_operand(Status& status, const OperandNames& names, const Opera
                           TypeSet types, bool bare_codes = false) {
   if (!check_input(status, names.values, x.values, types)) return false;
   const Index dim = x.values.extent.feature;
-  if (dim < 1 || dim > max_head_dim) {
+  if (dim < 1 || dim > max_head_dim)
     return refuse(status, StatusCode::bad_shape, "%s has head dim %lld; expected 1 to 1024",
                   names.values, dim);
-  }
-  if (x.values.dtype != DType::i8 || bare_codes) {
+  if (x.values.dtype != DType::i8 || bare_codes)
     return (!x.scales.given && !x.zero_points.given) ||
            refuse(status, StatusCode::bad_type, "%s has type %s with scales; only i8 takes them",
                   names.values, name(x.values.dtype));
-  }
-  if (!x.scales.given) {
+  if (!x.scales.given)
     return refuse(status, StatusCode::bad_type, "%s is i8 without scales; expected a ScaledView",
                   names.values);
-  }
   const Axes per_token = with_features(x.values.extent, 1);
   return check_input(status, names.scales, x.scales, only_f32) &&
          check_extents(status, names.scales, x.scales, per_token, names.values) &&
@@ -200,10 +184,9 @@ template <class Array>
 bool check_array(Status& status, const char* what, const Array& array, Index size,
                  const char* meaning) {
   if (!array.given()) return true;
-  if (array.size() != size || size < 0 || size > max_position / 8) {
+  if (array.size() != size || size < 0 || size > max_position / 8)
     return refuse(status, StatusCode::bad_shape, "%s has %lld entries; expected %lld, %s", what,
                   array.size(), size, meaning);
-  }
   return array.data() != nullptr || size == 0 ||
          refuse(status, StatusCode::null_pointer, "%s has null data but is not empty", what);
 }
@@ -211,9 +194,8 @@ bool check_array(Status& status, const char* what, const Array& array, Index siz
 // CSR offsets: `count + 1` values that never decrease, from 0 or more up to at most `limit`.
 inline bool check_offsets(Status& status, const char* what, const Indices& offsets, Index count,
                           Index limit) {
-  if (!check_array(status, what, offsets, max(count, 0) + 1, "one more than the sequences")) {
+  if (!check_array(status, what, offsets, max(count, 0) + 1, "one more than the sequences"))
     return false;
-  }
   for (Index i = 0, low = 0; i < offsets.size(); low = offsets[i++]) {
     if (offsets[i] >= low && offsets[i] <= limit) continue;
     return refuse(status, StatusCode::bad_index, "%s[%lld] is %lld; expected %lld to %lld", what, i,
@@ -222,5 +204,4 @@ inline bool check_offsets(Status& status, const char* what, const Indices& offse
   return true;
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace fovea::detail
+}  // namespace fovea::detail::FOVEA_ABI

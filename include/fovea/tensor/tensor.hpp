@@ -28,7 +28,7 @@ struct Operand {
   Tensor values, scales, zero_points;
 };
 
-inline namespace FOVEA_ABI {
+namespace FOVEA_ABI {
 
 // The element type that a view fixes at compile time, or void.
 template <class ViewType>

@@ -2,10 +2,7 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
-#include <type_traits>
 
-#include "fovea/core/layout.hpp"
 #include "fovea/format/formats.hpp"
 
 namespace fovea {
@@ -112,8 +109,7 @@ struct ScaledView {
   AnyView zero_points;
 };
 
-namespace detail {
-inline namespace FOVEA_ABI {
+namespace detail::FOVEA_ABI {
 
 // Unsigned, so that absurd extents wrap instead of overflowing. The checks refuse them later.
 FOVEA_INLINE Dims packed_strides(const Dims& extents) {
@@ -122,8 +118,7 @@ FOVEA_INLINE Dims packed_strides(const Dims& extents) {
   return {second * static_cast<std::uint64_t>(extents[1]), second, third, 1};
 }
 
-}  // namespace FOVEA_ABI
-}  // namespace detail
+}  // namespace detail::FOVEA_ABI
 
 inline namespace FOVEA_ABI {
 
