@@ -150,6 +150,23 @@ TEST_F(BadCall, Overlaps) {
   expect_refused(Code::overlap, "out overlaps sinks");
 }
 
+// An engine's sequences may lie in separate allocations, with the call's own workspace between them.
+TEST(Overlap, TheHeapMayLieBetweenTheRowsOfAView) {
+  static struct {
+    float out[2], key = 3;
+  } low;
+  const float high = 5;
+  const auto gap = reinterpret_cast<intptr_t>(&high) - reinterpret_cast<intptr_t>(&low.key);
+  if (gap < 0) GTEST_SKIP() << "the stack lies below static data";
+  const auto x = fovea::view<fovea::BSHD>(&low.key, {2, 1, 1, 1}, {gap / 4, 1, 1, 1});
+  fovea::Options options;
+  options.kv_len = 1;
+  const auto out = fovea::view<fovea::BSHD>(low.out, {2, 1, 1, 1});
+  EXPECT_STREQ(fovea::attention(x, fovea::KVCacheView{x, x}, out, options).message(), "ok");
+  EXPECT_EQ(low.out[0], 3);
+  EXPECT_EQ(low.out[1], 5);
+}
+
 TEST_F(BadCall, LengthsAndPositions) {
   options.kv_len.reset();
   expect_refused(Code::bad_length, "neither kv_len nor kv_lens");

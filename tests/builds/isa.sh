@@ -26,6 +26,11 @@ caller baseline &
 caller dispatch -DFOVEA_DISPATCH
 wait $!
 
+say "nor do files with different flags share one of Fovea's"
+shared=$(for file in baseline avx2 avx512; do nm --defined-only $out/$file.o | awk '$2 == "W" { print $3 }'; done |
+  sort | uniq -d | { grep -E '^_ZZ?NK?5fovea' || true; } | c++filt)
+[[ -z $shared ]] || die "these are shared:"$'\n'"$shared"
+
 rest=($out/CMakeFiles/fovea_dispatch.dir/include/fovea/dispatch/choose.cpp.o tests/builds/mixed_isa/main.cpp)
 narrow_first=($out/{baseline,dispatch}.o "${units[@]}" $out/{avx2,avx512}.o)
 mapfile -t wide_first < <(printf '%s\n' "${narrow_first[@]}" | tac)

@@ -34,7 +34,8 @@ def fma_count(loop):
 
 
 def main_loop(body):
-    """Of the loops without branches inside, the one with the most FMAs."""
+    """Of the innermost loops, the one with the most FMAs. A branch out of it, to take the next span
+    to prefetch, counts as not taken."""
     lines = [line for line in body.split("\n") if not line.startswith("\t.")]
     loops, code, labels = [], [], {}
     for line in lines:
@@ -43,9 +44,8 @@ def main_loop(body):
             continue
         code.append(line)
         target = re.search(r"\.L\d+$", line)
-        if target:
-            if target[0] in labels:
-                loops.append(code[labels[target[0]] :])
+        if target and target[0] in labels:
+            loops.append(code[labels[target[0]] :])
             code, labels = [], {}
     return max(loops, key=fma_count)
 

@@ -1,4 +1,4 @@
-// Gemm: the textbook form, one head at a time. GEMM, mask, three-pass softmax, GEMM.
+// Gemm: the textbook form, one head at a time. GEMM, mask, softmax, GEMM.
 // It is the one kernel that holds whole rows of normalised weights, so it can return them.
 #pragma once
 
@@ -34,13 +34,6 @@ void write_weights(const Problem& p, const Sequence& s, const ScoreMatrix<Isa>& 
   }
 }
 
-// What the sink leaves of the softmax.
-template <class Isa>
-float share_of_keys(float log_sum, float sink) {
-  const Rescaling r = rescaling_of<Isa>(log_sum, sink);
-  return r.first == 0 ? 0 : r.first / (r.first + r.second);
-}
-
 template <class Isa, class Math>
 struct GemmSoftmax {
   static Index group(const Problem& /*p*/) { return 1; }
@@ -63,8 +56,10 @@ struct GemmSoftmax {
       state.max[i] += __builtin_logf(sum);
       state.denominator[i] = is_nan(sum) ? sum : 1;
     }
-    report(WeightsStage::softmax,
-           p.sinks.given() ? share_of_keys<Isa>(state.max[i], p.sinks[scores.query(i).head]) : 1);
+    // The sink takes its part of the softmax.
+    const Rescaling r = rescaling_of<Isa>(
+        state.max[i], p.sinks.given() ? p.sinks[scores.query(i).head] : -infinity);
+    report(WeightsStage::softmax, r.first == 0 ? 0 : r.first / (r.first + r.second));
   }
 };
 

@@ -71,7 +71,8 @@ class ScoreMatrix {
   // The softmax of some whole vectors of one row, which is the row's first and last.
   template <class Math>
   void softmax(Index i, const Range& columns, const SoftmaxState& state) const {
-    constexpr Index piece = 2048;  // one longer sum would lose precision
+    // One longer sum would lose precision. The maximum comes first, to hold for every piece.
+    constexpr Index piece = 2048;
     if (!columns.empty())
       state.max[i] = reduce_row<Isa, Larger>(row(i) + columns.begin, columns.size());
     for (Index first = columns.begin; first < columns.end; first += piece)

@@ -49,12 +49,10 @@ inline constexpr float max_slack = 5;
 
 // Takes in the scores of the first few rows of `state`, which become weights. `Scores` is one of
 // the two shapes below, and visits `abreast` vectors at a time, `apart` floats from each other.
-template <class Isa, class Math, class Scores>
+template <class Isa, class Math = InlineMath<Isa>, class Scores>
 FOVEA_INLINE void update_rows(const SoftmaxState& state, const Scores& scores) {
   using Vec = VecOf<Isa>;
   using Vecs = Vectors<Isa, Scores::abreast>;
-  const auto store = [](float* to, Vec x)
-                         FOVEA_LAMBDA { copy_bytes(to, lanes_of<Isa>(x).at, 4 * Scores::rows); };
   // In a row that has seen nothing, -inf - -inf would be NaN.
   const auto shift = [](Vec top) FOVEA_LAMBDA {
     return Isa::if_equal(top, Isa::splat(-infinity), Isa::splat(0), top);
@@ -73,7 +71,8 @@ FOVEA_INLINE void update_rows(const SoftmaxState& state, const Scores& scores) {
   if (Isa::any_less(slack, highest - top)) {
     const Vec raised = Isa::if_less(slack, highest - top, highest, top);
     const Vec factor = InlineMath<Isa>::exp(top - shift(raised));
-    store(state.max, top = raised);
+    top = raised;
+    copy_bytes(state.max, lanes_of<Isa>(top).at, 4 * Scores::rows);
     if (Isa::any_less(Isa::splat(0), denominator)) scores.rescale(state, factor);
     denominator = Isa::opaque(denominator * factor);
   }
@@ -88,7 +87,8 @@ FOVEA_INLINE void update_rows(const SoftmaxState& state, const Scores& scores) {
       return Add<Isa>::of(sums[i], weights[i]);
     });
   });
-  store(state.denominator, denominator + Scores::template combine<Add>(sums));
+  denominator = denominator + Scores::template combine<Add>(sums);
+  copy_bytes(state.denominator, lanes_of<Isa>(denominator).at, 4 * Scores::rows);
 }
 
 // One vector of a panel's rows, four keys at a time. Its accumulators are laid out alike.
@@ -122,7 +122,7 @@ struct RowsInLanes {
 template <class Isa, int Rows>
 struct KeysInLanes {
   using Vecs = Vectors<Isa, Rows>;
-  static constexpr int abreast = Rows, rows = Rows;
+  static constexpr int abreast = Rows, rows = Rows, apart = score_pitch;
 
   template <class Visit>
   FOVEA_INLINE void for_each(const Visit& visit) const {
@@ -142,7 +142,6 @@ struct KeysInLanes {
 
   float* data;
   Index keys;
-  static constexpr Index apart = score_pitch;
 };
 
 // `state` starts at the panel's first row. The weights are followed by zeros up to a multiple of 4.
@@ -152,7 +151,7 @@ FOVEA_NOINLINE void update_softmax(const SoftmaxState& state, const PanelScores&
   const Index end = (scores.keys.end() - 1)->end;
   fill_row<Isa>(scores.data + end * scores.width, (-end & 3) * scores.width, -infinity);
   for (Index row = 0; row < scores.width; row += Isa::lanes)
-    update_rows<Isa, InlineMath<Isa>>(
+    update_rows<Isa>(
         state.slice({row, state.rows}),
         RowsInLanes<Isa>{scores.data + row, accumulators + row, scores.width, scores.keys});
 }
@@ -162,11 +161,11 @@ template <class Isa>
 FOVEA_NOINLINE void update_softmax(const SoftmaxState& state, const RowScores& scores) {
   Index row = 0;
   for (; row + 4 <= scores.rows; row += 4)
-    update_rows<Isa, InlineMath<Isa>>(state.slice({row, row + 4}),
-                                      KeysInLanes<Isa, 4>{scores.row(row), scores.keys});
+    update_rows<Isa>(state.slice({row, row + 4}),
+                     KeysInLanes<Isa, 4>{scores.row(row), scores.keys});
   for (; row < scores.rows; ++row)
-    update_rows<Isa, InlineMath<Isa>>(state.slice({row, row + 1}),
-                                      KeysInLanes<Isa, 1>{scores.row(row), scores.keys});
+    update_rows<Isa>(state.slice({row, row + 1}),
+                     KeysInLanes<Isa, 1>{scores.row(row), scores.keys});
 }
 
 // The factors that bring the sums of two states onto one maximum.

@@ -60,11 +60,9 @@ inline bool check_cache(Status& status, const Operand& k, const Operand& v,
 // The highest length that the sequence can have.
 inline Index length_limit(const SlotMap& slots) {
   if (slots.rule->mode == AddressingMode::linear) return slots.capacity;
-  Index tokens = max_position;
-  if (is_paged(*slots.rule) &&
-      __builtin_mul_overflow(slots.pages().size(), slots.capacity, &tokens))
+  if (!is_paged(*slots.rule) || slots.pages().size() > max_position / slots.capacity)
     return max_position;
-  return min(tokens, max_position);
+  return slots.pages().size() * slots.capacity;
 }
 
 // The pages that hold `keys` exist. `keys` is within the length limit.

@@ -106,7 +106,7 @@
              FOVEA_ABI_DOT)
 #endif
 
-// As good as an inline namespace, and C++17 can open it in one line.
+// Not an inline namespace, which C++17 cannot open in one line.
 namespace fovea::detail {
 namespace FOVEA_ABI {}
 using namespace FOVEA_ABI;

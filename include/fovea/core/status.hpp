@@ -40,9 +40,9 @@ class [[nodiscard]] Status {
  private:
   friend struct detail::Access;
   struct {
-    StatusCode code = StatusCode::ok;
-    char message[252] = "ok";
-  } contents_;
+    StatusCode code;
+    char message[252];
+  } contents_{StatusCode::ok, "ok"};
 };
 
 namespace detail::FOVEA_ABI {

@@ -1,4 +1,5 @@
-// Passes over rows of floats in scratch memory. Each rounds its count up to whole vectors.
+// Passes over rows of floats in scratch memory. Those of an ISA round their count up to whole
+// vectors.
 #pragma once
 
 #include "fovea/isa/vectors.hpp"

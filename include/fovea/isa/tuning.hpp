@@ -25,7 +25,7 @@ struct BaseTuning {
   static constexpr int decode_sums = 8;
   // Of K, in a pass for up to four rows. Less costs more in softmax updates; more leaves L1.
   static constexpr Index decode_pass_bytes = 16384;
-  // Of a piece with several heads. Twice that, with the lead of the prefetches, falls out of L2.
+  // Of a piece, with all its heads. Twice that, with the lead of the prefetches, falls out of L2.
   static constexpr Index decode_piece_bytes = Index{36} * 1024;
   // Rows that share each pass of Decode over the cache. Their queries and accumulators fit L1.
   static constexpr Index decode_rows = 32;

@@ -90,11 +90,8 @@ inline void apply_dense(TileMask& tile, Blocks known_full, const DenseMask& mask
       content |= content_of(mask, batch, heads, rows, {run.slot, run.slot + run.count});
     });
     if ((content & alters) != 0) tile.full &= ~(Blocks{1} << block);
-    if ((content & shows) != 0) {
-      visible = hull(visible, keys);
-    } else {
-      tile.live &= ~(Blocks{1} << block);
-    }
+    if ((content & shows) == 0) tile.live &= ~(Blocks{1} << block);
+    if ((content & shows) != 0) visible = hull(visible, keys);
   }
   tile.keys = visible;
 }

@@ -24,10 +24,8 @@ struct Task {
   Splits splits;
   Range own_splits;
 
-  // The split in hand.
-  Range keys{};
-  bool finite_values =
-      false;  // read NaN and infinite values as zeros: see attention/non_finite.hpp
+  Range keys{};                // of the split in hand
+  bool finite_values = false;  // read NaN and infinities in V as zeros: attention/non_finite.hpp
 
   FOVEA_INLINE Range tokens(const Range& r) const {
     return {r.begin / group, (r.end - 1) / group + 1};

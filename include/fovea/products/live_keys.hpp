@@ -6,7 +6,7 @@
 
 namespace fovea::detail::FOVEA_ABI {
 
-// Their slots.
+// Their slots, as runs.
 class LiveKeys {
  public:
   explicit LiveKeys(Arena& arena) : runs_(arena.take<Run>(max_tile_keys)), end_(runs_) {}

@@ -33,8 +33,10 @@ class PrefetchStream {
       *last_++ = {reinterpret_cast<Index>(data) + row * pitch + size, -size};
   }
 
-  FOVEA_INLINE void start_at(Index byte) {
-    for (Span span{0, byte}; span.offset >= 0; rest = span) span = following(span);
+  // Returns the address that it comes to.
+  FOVEA_INLINE Index skip(Index count) {
+    for (rest.offset += count; rest.offset >= 0;) rest = following(rest);
+    return rest.end + rest.offset;
   }
 
   // Fetches a line of `span`, a copy of `rest`, and moves on by up to a line.
@@ -75,11 +77,15 @@ struct Prefetcher {
   explicit Prefetcher(Arena& arena) : streams{PrefetchStream(arena), PrefetchStream(arena)} {}
 
   FOVEA_INLINE void clear() { streams[0].clear(), streams[1].clear(); }
+  // Half a page apart: streams that cross pages at once are up to a tenth slower.
+  FOVEA_INLINE void lead_by(Index bytes) {
+    streams[1].skip((streams[0].skip(bytes) - streams[1].skip(bytes) + 2048) & 4095);
+  }
   // Each stream is to fetch `bytes` during this much work, in any unit.
   FOVEA_INLINE void pace(Index bytes, Index work) { rate = (bytes << 16) / work; }
 
   PrefetchStream streams[2];
-  Index rate = 0;
+  Index rate = 0;  // in 65,536ths of a byte
 };
 
 // The streams' places, in registers, for a loop whose steps each do some `work`. A step fetches

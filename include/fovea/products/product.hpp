@@ -1,5 +1,5 @@
-// A product is one way to compute qk (scores = Q K^T) or pv (accumulators = rescale * accumulators
-// + weights V) over one tile. Each kind is a struct, listed in run/choose_products.hpp, with:
+// A product is one way to compute qk (scores = Q K^T) or pv (accumulators += weights V) over one
+// tile. Each kind is a struct, listed in run/choose_products.hpp, with:
 //
 //   name           for the tests
 //   takes<F>       whether this ISA can run it on a cache of format F

@@ -14,8 +14,9 @@
 
 namespace fovea::detail::FOVEA_ABI {
 
-// Constants, so that one register addresses all of a micro-kernel's rows.
-inline constexpr Index score_pitch = skewed(max_tile_keys + 32), query_pitch = skewed(max_head_dim);
+// Constants, so that one register addresses all of a micro-kernel's rows. Each starts 5 or 9 lines
+// further round the sets of the L1 cache than the last, so that their used parts hardly meet there.
+inline constexpr Index score_pitch = max_tile_keys + 80, query_pitch = max_head_dim + 144;
 
 // data[row][score_pitch]
 struct RowScores {

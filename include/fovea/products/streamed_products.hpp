@@ -67,8 +67,8 @@ class StreamedProducts {
     return p_.precision == Precision::fast && info_of(x.values.dtype).has_codes;
   }
 
-  // In blocks. It is short, so that K and V stream side by side and stay in L1.
-  Index short_pass() const {
+  // Of a piece, and of a pass that is not transposed: K and V then stream together and stay in L1.
+  Index most_blocks() const {
     const Tensor& k = p_.k.values;
     // A piece of V cannot shrink to fit all its heads. Byte dots take four vectors of keys.
     if (rounds(p_.v) && is_token_major(p_.v.values) && task_.rows.size() <= 8)
@@ -121,12 +121,9 @@ class StreamedProducts {
     at_.ahead.clear();
     queue_pieces(at_.live, tile_.live, 0, INT64_MAX);
     queue_pieces(at_.upcoming, next.live, shift, 4);
-    // A piece is read in half the time that it is fetched in, but its first head may need the end
-    // of it. Unequal leads keep the streams from crossing pages at once.
-    const bool across = task_.groups.size() > 1 && (is_token_major(p_.k.values) || rounds(p_.v));
-    const Index lead = max(k_.piece_bytes, v_.piece_bytes) * (across ? 3 : 2) / 4;
-    at_.ahead.streams[0].start_at(lead + 2048);
-    at_.ahead.streams[1].start_at(lead + 4096);
+    // A piece is read in half the time that it is fetched in, but one head may span all of it.
+    const Index eighths = task_.groups.size() > 1 && is_token_major(p_.k.values) ? 7 : 5;
+    at_.ahead.lead_by(max(k_.piece_bytes, v_.piece_bytes) * eighths / 8 + 1024);
     const Index k = bytes_of(p_.k.values.dtype, p_.shape.key_dim);
     const Index both = k + bytes_of(p_.v.values.dtype, p_.shape.value_dim);
     at_.ahead.pace(starts_with(p_.k, p_.v) ? k : both, 2 * both * ceil_div(task_.rows.size(), 4));
@@ -136,10 +133,11 @@ class StreamedProducts {
   FOVEA_NOINLINE void queue_pieces(const LiveKeys& live, Blocks blocks, Index shift, Index count) {
     PrefetchStream* const streams = at_.ahead.streams;
     const int tensors = starts_with(p_.k, p_.v) ? 1 : 2;  // V may be the first features of K
-    // Then one stream gets all of K, and the other all of V.
-    if (tensors == 2 && k_.piece_bytes == v_.piece_bytes && k_.piece_blocks == pass_.size &&
-        (task_.groups.size() == 1 || is_paged(p_.addressing) ||
-         (is_token_major(p_.k.values) && is_token_major(p_.v.values)))) {
+    // With one piece of each in a pass, and of one size, that is K for one and V for the other.
+    const bool side_by_side = task_.groups.size() == 1 || is_paged(p_.addressing) ||
+                              (is_token_major(p_.k.values) && is_token_major(p_.v.values));
+    if (tensors == 2 && side_by_side && k_.piece_bytes == v_.piece_bytes &&
+        k_.piece_blocks == pass_.size) {
       k_.queue(streams[0], live, {task_.groups, {0, live.used()}, {}}, shift);
       return v_.queue(streams[1], live, {task_.groups, {0, live.used()}, {}}, shift);
     }
@@ -159,10 +157,11 @@ class StreamedProducts {
   Method<StreamOperands> qk_, pv_;
   Buffers at_;
   // A transposed tensor is read a line of the pass at a time, and short lines stream badly.
-  Parts pass_{0, 0, is_transposed(p_) ? max_tile_keys / key_block : short_pass()};
-  // The size of a piece changes no bit, unless its weights are rounded.
-  StreamedTile<Isa> k_{p_.k.values, task_, short_pass(), true, at_.k};
-  StreamedTile<Isa> v_{p_.v.values, task_, short_pass(), !rounds(p_.v), at_.v};
+  Parts pass_{0, 0, is_transposed(p_) ? max_tile_keys / key_block : most_blocks()};
+  // A piece's size changes no bit unless weights are rounded. Byte dots take two vectors of keys.
+  StreamedTile<Isa> k_{p_.k.values, task_, rounds(p_.k) ? ceil_div(Isa::lanes, 8) : 1,
+                       most_blocks(), at_.k};
+  StreamedTile<Isa> v_{p_.v.values, task_, rounds(p_.v) ? 4 : 1, most_blocks(), at_.v};
   TileMask tile_{};
   bool finite_values_ = false;
 };

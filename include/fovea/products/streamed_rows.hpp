@@ -72,6 +72,7 @@ struct StreamedRowsPv : ProductKind<4> {
                        Isa::load(x.scores + r * score_pitch + key) * scales);
         }
       }
+      // The sums go on from the accumulators, so that the size of a piece changes no bit.
       const auto total = [&](int i) FOVEA_LAMBDA {
         return x.features + i / Width * x.pitch + first + i % Width * Isa::lanes;
       };

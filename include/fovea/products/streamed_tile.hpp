@@ -24,15 +24,14 @@ class StreamedTile {
     Index* keys = arena.take<Index>(max_tile_keys + piece_keys);
     Index* staged_keys = arena.take<Index>(max_tile_keys);
     char* staged =
-        arena.take<char>(4 * max(piece_keys * padded(dim), max_tile_keys* piece_features));
+        arena.take<char>(4 * max(piece_keys * padded(dim), piece_features* max_tile_keys));
   };
 
-  // A piece of whole rows has up to `blocks`, which if they `may_shrink` are halved until it fits.
-  StreamedTile(const Tensor& t, const Task& task, Index blocks, bool may_shrink,
-               const Buffers& buffers)
-      : lines(t), piece_blocks(blocks), t_(t), heads_(task.groups), at_(buffers) {
+  // A piece of whole rows has the `most` blocks that fit, but at least `least`.
+  StreamedTile(const Tensor& t, const Task& task, Index least, Index most, const Buffers& buffers)
+      : lines(t), piece_blocks(most), t_(t), heads_(task.groups), at_(buffers) {
     const Index block = bytes_of(t.dtype, key_block * heads_.size() * t.extent.feature);
-    while (may_shrink && piece_blocks > 1 && piece_blocks * block > Isa::Tuning::decode_piece_bytes)
+    while (piece_blocks > least && piece_blocks * block > Isa::Tuning::decode_piece_bytes)
       piece_blocks /= 2;
     piece_bytes = lines.by_feature ? piece_features * task.splits.tile_keys * lines.stride.token
                                    : piece_blocks * block;

@@ -12,8 +12,8 @@ namespace fovea::detail::FOVEA_ABI {
 template <class Isa, class Visit>
 FOVEA_INLINE void for_each_scaled_row(const Operand& x, const Task& task, const LiveKeys& live,
                                       const Range& keys, const Visit& visit) {
-  float scales[max_tile_keys],
-      zero_points[max_tile_keys];  // NOLINT(readability-isolate-declaration)
+  float scales[max_tile_keys];
+  float zero_points[max_tile_keys];
   for (Index head = task.groups.begin, row = 0; head < task.groups.end; ++head) {
     fill_row<Isa>(scales, keys.size(), 0);
     fill_row<Isa>(zero_points, keys.size(), 0);

@@ -87,23 +87,16 @@ inline Status check_run(const PlanState& plan, int worker, const Workspace& work
 }
 
 template <class Executor>
-Status execute(const PlanState& plan, Executor& executor, const Workspace& workspace) {
-  Status status = check_run(plan, 0, workspace);
-  if (status.ok() && static_cast<int>(executor.workers()) != plan.job.workers)
-    refuse(status, StatusCode::bad_option, "the executor has %lld workers; the plan expects %lld",
-           executor.workers(), plan.job.workers);
-  if (!status.ok()) return status;
-  char* const memory = aligned(workspace);
+Status run_phases(const PlanState& plan, Executor& executor, char* workspace) {
   int next_share = 0;
   bool needs_merge = false;
   executor.run([&](auto worker) {
-    if (plan.backend.run(plan.job, static_cast<int>(worker), memory, &next_share))
+    if (plan.backend.run(plan.job, static_cast<int>(worker), workspace, &next_share))
       __atomic_store_n(&needs_merge, true, __ATOMIC_RELAXED);
   });
-  if (needs_merge)
-    executor.run(
-        [&](auto worker) { plan.backend.merge(plan.job, static_cast<int>(worker), memory); });
-  return status;
+  const auto merge = [&](auto i) { plan.backend.merge(plan.job, static_cast<int>(i), workspace); };
+  if (needs_merge) executor.run(merge);
+  return {};
 }
 
 // Frees its memory even if an engine's executor throws.
@@ -120,7 +113,7 @@ Status execute(const PlanState& plan, Executor& executor) {
   Status status = plan.status;
   if (!status.ok()) return status;
   const OwnedWorkspace workspace(workspace_bytes(plan.job.worker_bytes, plan.job.workers));
-  if (workspace.data != nullptr) return execute(plan, executor, workspace);
+  if (workspace.data != nullptr) return run_phases(plan, executor, aligned(workspace));
   refuse(status, StatusCode::out_of_memory, "could not allocate a workspace of %lld bytes",
          workspace.size);
   return status;
@@ -164,7 +157,13 @@ class Plan {
   // Both phases, on an executor with as many workers as the plan.
   template <class Executor>
   FOVEA_INLINE Status execute(Executor&& executor, const Workspace& workspace) const {
-    return detail::execute(contents_, executor, workspace);
+    Status status = detail::check_run(contents_, 0, workspace);
+    if (status.ok() && static_cast<int>(executor.workers()) != workers())
+      detail::refuse(status, StatusCode::bad_option,
+                     "the executor has %lld workers; the plan expects %lld", executor.workers(),
+                     workers());
+    return status.ok() ? detail::run_phases(contents_, executor, detail::aligned(workspace))
+                       : status;
   }
 
  private:

@@ -50,7 +50,7 @@ class SplitTree {
 
  private:
   Node nodes_[2 * max_split_depth + 2];
-  Index size_;
+  Index size_ = 0;
 };
 
 }  // namespace fovea::detail::FOVEA_ABI

@@ -137,7 +137,6 @@ class Worker {
     const Range rows{row_at(task.own_splits.begin), row_at(task.own_splits.end)};
     if (rows.empty()) return;
     SplitTree whole;
-    whole.clear();
     for (int index = first;; block = header(index).blocks) {
       for (const SplitTree::Node& node : block->tree) push(whole, node, task, rows);
       if (block->task.own_splits.end == task.splits.count) break;
