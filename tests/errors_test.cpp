@@ -150,11 +150,10 @@ TEST_F(BadCall, Overlaps) {
   expect_refused(Code::overlap, "out overlaps sinks");
 }
 
-// An engine's sequences may lie in separate allocations, with the call's own workspace between them.
+// An engine's sequences may lie in separate allocations, with the call's own workspace between
+// them.
 TEST(Overlap, TheHeapMayLieBetweenTheRowsOfAView) {
-  static struct {
-    float out[2], key = 3;
-  } low;
+  static struct { float out[2], key = 3; } low;
   const float high = 5;
   const auto gap = reinterpret_cast<intptr_t>(&high) - reinterpret_cast<intptr_t>(&low.key);
   if (gap < 0) GTEST_SKIP() << "the stack lies below static data";

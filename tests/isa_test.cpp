@@ -83,7 +83,8 @@ void expect_dots(const IsaProbe& probe, const PrimitiveOutputs& actual,
     EXPECT_TRUE(same(&Out::signed_dots));
     EXPECT_TRUE(same(&Out::quads));
     EXPECT_TRUE(same(&Out::interleaved));
-    for (int i = 0; i < 4; ++i) EXPECT_TRUE(same_bits(actual.halves[i], expected.halves[i]));
+    for (int i = 0; i < 32; i += probe.lanes)
+      EXPECT_TRUE(same_bits(&actual.halves[i / 16][i % 16], &expected.halves[i / 16][i % 16]));
   }
   if (probe.bf16_dots) {
     EXPECT_TRUE(same(&Out::bf16_dots));

@@ -53,7 +53,8 @@ void visit_fast_decodes(const Visit& visit) {
   fovea::detail::for_each_format<fovea::detail::as_cache>([&](auto format) {
     Spec spec;
     spec.q_heads = 4;
-    spec.key_dim = spec.value_dim = 64;
+    spec.key_dim = 64;
+    spec.value_dim = 160;  // four blocks abreast, and one more
     spec.sequences = {{1, 200}};
     spec.k.dtype = spec.v.dtype = format.dtype;
     spec.precision = fovea::Precision::fast;
@@ -238,6 +239,24 @@ TEST(Sweep, PrecisionHoldsOverVeryLongRows) {
   spec.sequences = {{2, 131072}};
   Scenario scenario(spec);
   expect_right_everywhere(scenario, 2);
+}
+
+// The maximum is raised lazily, and with this many heads a split of Decode has several tiles.
+TEST(Sweep, ScoresThatCreepJumpOrFall) {
+  Spec spec;
+  spec.q_heads = spec.kv_heads = 64;
+  spec.key_dim = spec.value_dim = 2;
+  spec.sequences = {{2, 4500}};
+  spec.scale = 1;
+  Scenario scenario(spec);
+  scenario.set_q([](const Place&, int64_t feature) { return feature == 0 ? 1 : 0; });
+  scenario.set_k([](const Place& key, int64_t) {
+    constexpr double rises[] = {0.1, 4.9, 5.1, 100};
+    constexpr int64_t periods[] = {1, 40, 300, 1100};
+    const int64_t steps = key.token / periods[key.head / 4 % 4];
+    return rises[key.head % 4] * static_cast<double>(key.head < 32 ? steps : -steps);
+  });
+  expect_right_everywhere(scenario, 3);
 }
 
 TEST(Sweep, RingFarIntoASequence) {

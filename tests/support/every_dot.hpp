@@ -9,6 +9,7 @@ struct EveryDot : Portable<16> {
   static constexpr bool has_i16_dots = true;
   static constexpr bool has_i8_dots = true;
   static constexpr bool has_bf16_dots = true;
+  static constexpr bool interleaves_halves = true;
 
   static Vec dot_i16(Vec a, Vec b, Vec sum) { return dot<std::int16_t, std::int16_t>(a, b, sum); }
   static Vec multiply_i16(Vec a, Vec b) { return dot_i16(a, b, splat(0)); }
@@ -55,6 +56,16 @@ struct EveryDot : Portable<16> {
                             data[rows[3 * step] + i]};
       return bit_cast<float>(bytes);
     });
+  }
+
+  // Two of those in fewer instructions, for the bytes from `part` vectors on and from 16 further
+  // on. Their quads take turns, so deal<2> parts them again.
+  static void interleave_halves(const Index* rows, int step, const char* data, int /*part*/,
+                                Vec* to) {
+    for (int quad = 0; quad < 8; ++quad) {
+      const Vec half = load_interleaved(rows, step, data + quad % 2 * 16);
+      copy_bytes(to[quad / 4].lane + quad % 4 * 4, half.lane + quad / 2 * 4, 16);
+    }
   }
 
  private:

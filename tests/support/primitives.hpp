@@ -46,7 +46,7 @@ struct PrimitiveOutputs {
   // As bits. Those of a kind of dot that the ISA lacks stay zero.
   float i16_dots[16], i16_products[16], shorts[16];
   float i8_dots[16], pair_dots[16], signed_dots[16];
-  float quads[16], interleaved[16], halves[4][16];
+  float quads[16], interleaved[16], halves[2][16];
   float bf16_dots[16], joined_bf16[16];
 };
 
@@ -73,16 +73,17 @@ void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
       Isa::store(out.signed_dots, Isa::dot_signed_i8(word(0), weights, word(1)));
     Isa::store(out.quads, Isa::load_quads(rows, 2, data));
     Isa::store(out.interleaved, Isa::load_interleaved(rows, 2, data));
-    for (int part = 0; part < 2; ++part) {
-      typename Isa::Vec x[] = {Isa::load_interleaved(rows, 2, data + 8 * part),
-                               Isa::load_interleaved(rows, 2, data + 16 + 8 * part)};
+    for (int part = 0; part < 16 / Isa::lanes; ++part) {
+      typename Isa::Vec x[] = {Isa::load_interleaved(rows, 2, data + Isa::lanes * part),
+                               Isa::load_interleaved(rows, 2, data + 16 + Isa::lanes * part)};
       if constexpr (Isa::interleaves_halves) {
         typename Isa::Vec crossed[2];
         Isa::interleave_halves(rows, 2, data, part, crossed);
         x[0] = Isa::template deal<2, 0>(crossed[0], crossed[1]);
         x[1] = Isa::template deal<2, 1>(crossed[0], crossed[1]);
       }
-      for (int half = 0; half < 2; ++half) Isa::store(out.halves[2 * half + part], x[half]);
+      for (int half = 0; half < 2; ++half)
+        Isa::store(out.halves[half] + Isa::lanes * part, x[half]);
     }
   }
   if constexpr (Isa::has_bf16_dots) {

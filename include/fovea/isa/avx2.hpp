@@ -119,8 +119,7 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
   FOVEA_INLINE static Vec from_integers(Vec x) { return _mm256_cvtepi32_ps(bits(x)); }
 
   FOVEA_INLINE static Vec load_quads(const Index* rows, int step, const char* data) {
-    return floats(
-        _mm256_set_m128i(load_16_bytes(data + rows[step]), load_16_bytes(data + rows[0])));
+    return floats(load_two_quads(rows, step, data));
   }
 
   FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
@@ -135,10 +134,7 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
                                      _mm256_unpackhi_epi16(first, last), 0xf0));
   }
 
-  // Two of those in a third of the instructions, for the bytes from 8 * `part` on and from 16
-  // further on. The first vector has the first quad of each, and the other the second.
   static constexpr bool interleaves_halves = true;
-
   FOVEA_INLINE static void interleave_halves(const Index* rows, int step, const char* data,
                                              int part, Vec* to) {
     const auto pair = [&](int j) FOVEA_LAMBDA {

@@ -96,19 +96,36 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
   }
 
   FOVEA_INLINE static Vec load_quads(const Index* rows, int step, const char* data) {
-    const auto two = [&](int j) FOVEA_LAMBDA {
-      return _mm256_set_m128i(load_16_bytes(data + rows[(j + 1) * step]),
-                              load_16_bytes(data + rows[j * step]));
-    };
-    return floats(_mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(two(0)), two(2), 1));
+    return floats(
+        join(load_two_quads(rows, step, data), load_two_quads(rows + 2 * step, step, data)));
   }
 
-  // Transposes the words of the quads, and then the bytes of the words.
   FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
-    const __m512i words = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return interleave(_mm512_castsi256_si512(load_two_quads(rows, step, data)),
+                      _mm512_setr_epi32(0, 4, 16, 20, 1, 5, 17, 21, 2, 6, 18, 22, 3, 7, 19, 23),
+                      _mm512_castsi256_si512(load_two_quads(rows + 2 * step, step, data)));
+  }
+
+  static constexpr bool interleaves_halves = true;
+  FOVEA_INLINE static void interleave_halves(const Index* rows, int step, const char* data,
+                                             int /*part*/, Vec* to) {
+    const auto row = [&](int j) FOVEA_LAMBDA { return load_32_bytes(data + rows[j * step]); };
+    const __m512i a = join(row(0), row(1));
+    const __m512i b = join(row(2), row(3));
+    to[0] = interleave(
+        a, _mm512_setr_epi32(0, 8, 16, 24, 4, 12, 20, 28, 1, 9, 17, 25, 5, 13, 21, 29), b);
+    to[1] = interleave(
+        a, _mm512_setr_epi32(2, 10, 18, 26, 6, 14, 22, 30, 3, 11, 19, 27, 7, 15, 23, 31), b);
+  }
+
+  // Picks four words of `a` and `b` for each quad, and transposes their bytes.
+  FOVEA_INLINE static Vec interleave(__m512i a, __m512i words, __m512i b) {
     const __m512i bytes = _mm512_set4_epi32(0x0f0b0703, 0x0e0a0602, 0x0d090501, 0x0c080400);
-    return floats(_mm512_shuffle_epi8(
-        _mm512_maskz_permutexvar_epi32(all, words, bits(load_quads(rows, step, data))), bytes));
+    return floats(_mm512_shuffle_epi8(_mm512_permutex2var_epi32(a, words, b), bytes));
+  }
+
+  FOVEA_INLINE static __m512i join(__m256i low, __m256i high) {
+    return _mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(low), high, 1);
   }
 #endif
 

@@ -22,6 +22,10 @@ FOVEA_INLINE __m256i load_32_bytes(const void* from) {
   return _mm256_loadu_si256(static_cast<const __m256i_u*>(from));
 }
 
+FOVEA_INLINE __m256i load_two_quads(const Index* rows, int step, const char* data) {
+  return _mm256_set_m128i(load_16_bytes(data + rows[step]), load_16_bytes(data + rows[0]));
+}
+
 // A file built with -mavx names another arch, to share no xsimd function with a baseline one.
 using Sse2Base = XsimdBase<xsimd::sse4_2>;
 #else

@@ -16,7 +16,7 @@ struct IsaTraits {
   // dot_i8 takes three instructions, and add_pairs, its first half, saves one of them.
   static constexpr bool has_pair_sums = false;
   static constexpr bool moves_signs = false;  // dot_signed_i8 takes any int8 as its first operand
-  static constexpr bool interleaves_halves = false;  // see isa/avx2.hpp
+  static constexpr bool interleaves_halves = false;  // interleave_halves
 };
 
 }  // namespace fovea::detail

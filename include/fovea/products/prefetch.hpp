@@ -9,6 +9,9 @@
 
 namespace fovea::detail::FOVEA_ABI {
 
+// On Zen 4, L1 is a tenth faster for byte dots, and up to a third slower for the wider formats.
+inline constexpr int into_l1 = 3, into_l2 = 2;
+
 // A queue of spans of memory. Addresses are integers here, since a prefetch may point anywhere.
 class PrefetchStream {
  public:
@@ -40,7 +43,11 @@ class PrefetchStream {
   }
 
   // Fetches a line of `span`, a copy of `rest`, and moves on by up to a line.
+  template <int Level>
   FOVEA_INLINE void fetch(Span& span, Index stride) {
+    const auto prefetch = [](Index address) FOVEA_LAMBDA {
+      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Level);  // NOLINT(*-int-to-ptr)
+    };
     prefetch(span.end + span.offset);
     if (__builtin_expect((span.offset += stride) < 0, 1)) return;
     const Span done = span;
@@ -55,11 +62,6 @@ class PrefetchStream {
 
  private:
   static constexpr Index capacity = 2560;
-
-  // Into L2: into L1 is up to a third slower on Zen 4.
-  FOVEA_INLINE static void prefetch(Index address) {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(*-no-int-to-ptr)
-  }
 
   // An empty queue goes round its own memory.
   FOVEA_INLINE Span idle() const { return {reinterpret_cast<Index>(first_) + 512, -512}; }
@@ -90,7 +92,7 @@ struct Prefetcher {
 
 // The streams' places, in registers, for a loop whose steps each do some `work`. A step fetches
 // `Lines` of each stream, or if that is 0 as many as it needs.
-template <Index Lines = 0>
+template <Index Lines = 0, int Level = into_l2>
 class Lookahead {
  public:
   FOVEA_INLINE Lookahead(Prefetcher& ahead, Index work)
@@ -107,8 +109,8 @@ class Lookahead {
 
  private:
   FOVEA_INLINE void fetch_line() {
-    streams_[0].fetch(rest_[0], stride_);
-    streams_[1].fetch(rest_[1], stride_);
+    streams_[0].template fetch<Level>(rest_[0], stride_);
+    streams_[1].template fetch<Level>(rest_[1], stride_);
   }
 
   PrefetchStream* streams_;

@@ -44,10 +44,10 @@ struct StreamOperands {
 };
 
 // For a loop that reads `Values` values of the cache in each step.
-template <class F, Index Values>
+template <class F, Index Values, int Level = into_l2>
 FOVEA_INLINE auto look_ahead(Prefetcher& ahead) {
   constexpr Index bytes = ceil_div(bytes_in<F>(Values * quant_block), quant_block);
-  return Lookahead<ceil_div(bytes, 2 * cache_line)>(ahead, bytes);
+  return Lookahead<ceil_div(bytes, 2 * cache_line), Level>(ahead, bytes);
 }
 
 // The base of the products on integer codes. Fewer keys than a piece would not repay the rounding.
@@ -96,8 +96,8 @@ struct StreamKernels {
       const auto factor = of_row(r);
       FOVEA_UNROLLED (i, N) sums[r * N + i] = Isa::fma(x[i], factor, sums[r * N + i]);
     }
-    // Or GCC's scheduler for Arm converts all of an unrolled loop's values first, and spills.
-    if (!Isa::has_memory_operands && F::dtype != DType::f32) asm volatile("" :);
+    // Or GCC's scheduler for Arm loads all of an unrolled loop's values first, and spills.
+    if (!Isa::has_memory_operands) asm volatile("" :);
   }
 
   // One step of dot products: `Values` of each line, and of each row from `factors` on.

@@ -60,33 +60,25 @@ struct StreamedDotsQk : StreamedDots<Isa, F> {
 
   template <int Rows>
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
-    // With registers to spare, two vectors of keys share each broadcast of a query.
-    constexpr int width = Isa::Tuning::decode_sums / 8;
-    constexpr int keys = width * lanes;
     const StreamOperands x = operands;  // a copy that the stores cannot alias
-    auto next = look_ahead<F, keys * quant_block>(ahead);
-    for (Index key = 0; key < x.count; key += keys) {
-      auto scores = Vectors<Isa, Rows * width>::filled(0);
+    auto next = look_ahead<F, lanes * quant_block, into_l1>(ahead);
+    for (Index key = 0; key < x.count; key += lanes) {
+      auto scores = Vectors<Isa, Rows>::filled(0);
       const char* data = x.data;
       for (const float* q = x.features; q != x.features + x.dim;
            q += quant_block, data += Base::block_bytes) {
         next.fetch();
-        auto sums = Vectors<Isa, Rows * width>::of(
-            [&](int i) FOVEA_LAMBDA { return Isa::splat(q[i / width * query_pitch + start_at]); });
-        Base::add_byte_dots(sums, [&](const auto& dot, auto& to) FOVEA_LAMBDA {
-          add_block<Rows, width>(dot, to, x.keys + key, data, q);
-        });
-        const auto scales = Vectors<Isa, width>::of([&](int v) FOVEA_LAMBDA {
-          return gather_scales<Isa, F>(x.keys + key + v * lanes, data);
-        });
-        FOVEA_UNROLLED (i, Rows * width) {
-          const Vec step =
-              Isa::opaque(Isa::splat(q[i / width * query_pitch + step_at]) * scales[i % width]);
-          scores[i] = Isa::fma(Isa::from_integers(sums[i]), step, scores[i]);
+        auto sums = Vectors<Isa, Rows>::of(
+            [&](int r) FOVEA_LAMBDA { return Isa::splat(q[r * query_pitch + start_at]); });
+        Base::add_byte_dots(sums, [&](const auto& dot, auto& to)
+                                      FOVEA_LAMBDA { add_block(dot, to, x.keys + key, data, q); });
+        const Vec scales = gather_scales<Isa, F>(x.keys + key, data);
+        FOVEA_UNROLLED (r, Rows) {
+          const Vec step = Isa::opaque(Isa::splat(q[r * query_pitch + step_at]) * scales);
+          scores[r] = Isa::fma(Isa::from_integers(sums[r]), step, scores[r]);
         }
       }
-      FOVEA_UNROLLED (i, Rows * width)
-        Isa::store(x.scores + i / width * score_pitch + key + i % width * lanes, scores[i]);
+      FOVEA_UNROLLED (r, Rows) Isa::store(x.scores + r * score_pitch + key, scores[r]);
     }
   }
 
@@ -96,28 +88,24 @@ struct StreamedDotsQk : StreamedDots<Isa, F> {
   // What is added to each code to bring it into the range of dot_i8's first operand.
   static constexpr int bias() { return Base::signed_codes() && !Isa::moves_signs ? 128 : 0; }
 
-  template <int Rows, int Width, class Dot>
-  FOVEA_INLINE static void add_block(const Dot& dot, Vectors<Isa, Rows * Width>& sums,
-                                     const Index* keys, const char* data, const float* q) {
-    Vectors<Isa, 4> stored[static_cast<unsigned>(Width)];
+  template <int Rows, class Dot>
+  FOVEA_INLINE static void add_block(const Dot& dot, Vectors<Isa, Rows>& sums, const Index* keys,
+                                     const char* data, const float* q) {
+    Vectors<Isa, 4> stored;
     FOVEA_UNROLLED (word, 8) {
       const int half = word / 4;
-      const auto codes = Vectors<Isa, Width>::of([&](int v) FOVEA_LAMBDA {
-        if (word == 0 || (word == 4 && F::code_offset(1) != F::code_offset(0))) {
-          stored[v] = Vectors<Isa, 4>::of([&](int i) FOVEA_LAMBDA {
-            return Isa::load_quads(keys + v * lanes + i, 4, data + F::code_offset(half));
-          });
-          transpose(stored[v]);
-        }
-        return Isa::on_bits([](auto x) FOVEA_LAMBDA { return x ^ 0x01010101U * bias(); },
-                            Base::codes_of(stored[v][word % 4], half));
-      });
-      FOVEA_UNROLLED (i, Rows * Width) {
-        const Vec query = Isa::splat(q[i / Width * query_pitch + word]);
+      if (word == 0 || (word == 4 && F::code_offset(1) != F::code_offset(0))) {
+        FOVEA_UNROLLED (i, 4) stored[i] = Isa::load_quads(keys + i, 4, data + F::code_offset(half));
+        transpose(stored);
+      }
+      const Vec codes = Isa::on_bits([](auto x) FOVEA_LAMBDA { return x ^ 0x01010101U * bias(); },
+                                     Base::codes_of(stored[word % 4], half));
+      FOVEA_UNROLLED (r, Rows) {
+        const Vec query = Isa::splat(q[r * query_pitch + word]);
         if constexpr (Base::signed_codes() && Isa::moves_signs) {
-          sums[i] = Isa::dot_signed_i8(codes[i % Width], query, sums[i]);
+          sums[r] = Isa::dot_signed_i8(codes, query, sums[r]);
         } else {
-          sums[i] = dot(codes[i % Width], query, sums[i]);
+          sums[r] = dot(codes, query, sums[r]);
         }
       }
     }
@@ -142,83 +130,117 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
     const StreamOperands x = operands;  // a copy that the stores cannot alias
     Block blocks[F::token_scales ? 1 : max_head_dim / quant_block];
-    const Index scaled = F::token_scales ? 1 : x.dim / quant_block;
+    Block* const end = blocks + (F::token_scales ? 1 : x.dim / quant_block);
+    if constexpr (F::block > 1) gather_scales<4>(x, x.data, blocks, end, ahead);
     // Unsigned weights cannot carry a scale's sign, so the rare negative ones take a second pass.
     for (int pass = 0; pass < 2; ++pass) {
-      const float sign = pass == 0 ? 1 : -1;
-      Vec signs = Isa::splat(0);
-      for (Index b = 0; b < scaled; ++b)
-        round_weights<Rows>(x, x.data + b * Base::block_bytes, sign, blocks[b], signs, ahead);
+      const bool negative = round_weights<Rows>(x, pass == 0 ? 1 : -1, blocks, end, ahead);
       for (Index b = 0; b * quant_block < x.dim; ++b)
         FOVEA_UNROLLED (part, 16 / lanes)
           add_part<Rows>(x, b, part, blocks[F::token_scales ? 0 : b], ahead);
-      if (signed_weights() || !__builtin_signbit(reduce<Isa, LargerSize>(signs))) return;
+      if (!negative) return;
     }
   }
 
  private:
   // In 7 bits, the weights of more keys would not keep the error under the bound.
   static constexpr int keys = piece_keys;
-  // The part of the time, and so of the prefetches, that goes to rounding the weights, in 32nds.
-  static constexpr int rounding_share = F::token_scales ? 0 : 14;
+  // The time, and so the prefetches, that go to gathering scales, and again to rounding, in 32nds.
+  static constexpr int share = 6;
   static constexpr int group = 4 * max(lanes, 8);  // keys in a step
 
   static constexpr bool signed_weights() { return !Base::signed_codes(); }
 
   // Word i of a row has the weights of key first_key(i) and of the keys 1, 2 and 3 vectors on.
   struct Block {
-    float words[4][keys / 4];
-    float steps[max_lanes], starts[max_lanes];
+    f16 halves[keys];
+    float scales[keys], words[4][keys / 4];
+    float factors[max_lanes], steps[max_lanes], starts[max_lanes];
   };
 
   FOVEA_INLINE static Index first_key(Index word) {
     return (word & -lanes) * 4 + (word & (lanes - 1));
   }
 
+  // N blocks share each load of a key's offset.
+  template <int N>
+  FOVEA_INLINE static void gather_scales(const StreamOperands& x, const char* data, Block* block,
+                                         const Block* end, Prefetcher& ahead) {
+    using Halves __attribute__((vector_size(16))) = std::uint16_t;
+    for (auto next = look_ahead<F, share * 8 * N, into_l1>(ahead); end - block >= N;
+         block += N, data += N * Base::block_bytes) {
+      for (Index key = 0; key < x.count; key += 8) {
+        next.fetch();
+        Halves bits[static_cast<unsigned>(N)] = {};
+        FOVEA_UNROLLED (i, 8) {
+          const char* const row = data + x.keys[key + i];
+          FOVEA_UNROLLED (b, N) bits[b][i] = scale_of<F>(row + b * Base::block_bytes).bits;
+        }
+        FOVEA_UNROLLED (b, N) copy_bytes(block[b].halves + key, &bits[b], sizeof(Halves));
+      }
+    }
+    if constexpr (N > 1) gather_scales<1>(x, data, block, end, ahead);
+  }
+
+  // Returns whether some scale is negative. Each block's division overlaps the next block's work.
   template <int Rows>
-  FOVEA_INLINE static void round_weights(const StreamOperands& x, const char* data, float sign,
-                                         Block& block, Vec& signs, Prefetcher& ahead) {
+  FOVEA_INLINE static bool round_weights(const StreamOperands& x, float sign, Block* blocks,
+                                         const Block* end, Prefetcher& ahead) {
+    const Vec zero = Isa::splat(0);
+    Vec signs = zero;
     const auto signed_part = [&](Vec factor) FOVEA_LAMBDA {
       if (signed_weights()) return factor;
       signs = LargerSize<Isa>::of(signs, factor);
-      return size_of<Isa>(Isa::max(Isa::splat(0), factor * Isa::splat(sign)));  // never -0
+      return size_of<Isa>(Isa::max(zero, factor * Isa::splat(sign)));  // never -0
     };
-    float scaled[4][keys];
-    auto sizes = Vectors<Isa, Rows>::filled(0);
-    auto next = look_ahead<F, rounding_share * lanes>(ahead);
-    for (Index key = 0; key < x.count; key += lanes) {
-      Vec scales = Isa::splat(1);
-      if constexpr (F::block > 1) {
-        next.fetch();
-        scales = signed_part(gather_scales<Isa, F>(x.keys + key, data));
-      }
+    const Index whole = round_up(x.count, group);
+    float weights[4][keys];  // with any token scales, and zeros up to a whole step
+    for (Index key = 0; key < whole; key += lanes) {
       FOVEA_UNROLLED (r, Rows) {
-        Vec weights = Isa::load(x.scores + r * score_pitch + key);  // with any token scales
-        weights = F::token_scales ? signed_part(weights) : weights * scales;
-        Isa::store(scaled[r] + key, weights);
-        sizes[r] =
-            LargerSize<Isa>::of(sizes[r], signed_weights() ? size_of<Isa>(weights) : weights);
+        const Vec w = key < x.count ? Isa::load(x.scores + r * score_pitch + key) : zero;
+        Isa::store(weights[r] + key, F::token_scales ? signed_part(w) : w);
       }
     }
-    for (Index key = x.count; key % group != 0; key += lanes) {
-      for (int r = 0; r < Rows; ++r) Isa::store(scaled[r] + key, Isa::splat(0));
+    auto next = look_ahead<F, share * lanes, into_l1>(ahead);
+    for (Block* block = blocks; block != end; ++block) {
+      auto sizes = Vectors<Isa, Rows>::filled(0);
+      for (Index key = 0; key < whole; key += lanes) {
+        Vec scales = Isa::splat(1);
+        if constexpr (F::block > 1) {
+          next.fetch();
+          scales = key < x.count ? signed_part(Isa::load(block->halves + key)) : zero;
+        }
+        Isa::store(block->scales + key, scales);
+        FOVEA_UNROLLED (r, Rows) {
+          const Vec w = Isa::load(weights[r] + key) * scales;
+          sizes[r] = LargerSize<Isa>::of(sizes[r], signed_weights() ? size_of<Isa>(w) : w);
+        }
+      }
+      const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0],
+                                     (signed_weights() ? 127 : Isa::most_byte) - 0.01F);
+      Isa::store(block->steps, quantizer.step * Isa::splat(sign));
+      Isa::store(block->factors, quantizer.factor);
     }
-    const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0],
-                                   (signed_weights() ? 127 : Isa::most_byte) - 0.01F);
-    Isa::store(block.steps, quantizer.step * Isa::splat(sign));
-    const auto factors = lanes_of<Isa>(quantizer.factor);
+    for (Block* block = blocks; block != end; ++block) write_words<Rows>(weights, whole, *block);
+    return !signed_weights() && __builtin_signbit(reduce<Isa, LargerSize>(signs));
+  }
+
+  template <int Rows>
+  FOVEA_INLINE static void write_words(const float (*weights)[keys], Index count, Block& block) {
+    const Vec zero_codes = Isa::splat(bit_cast<float>(0x01010101U * F::zero_code));
     auto totals = Vectors<Isa, Rows>::filled(0);
     FOVEA_UNROLL
     for (Index key = 0; key < keys; key += 4 * lanes) {
-      if ((key & -group) >= x.count) break;
+      if (key >= count) break;
       FOVEA_UNROLLED (r, Rows) {
         const Vec word = Int8Dot<Isa>::template word<signed_weights()>(
-            [&](int j) FOVEA_LAMBDA { return Isa::load(scaled[r] + key + j * lanes); },
-            [&](int) FOVEA_LAMBDA { return Isa::splat(factors.at[r]); });
+            [&](int j) FOVEA_LAMBDA {
+              const Index at = key + j * lanes;
+              return Isa::load(weights[r] + at) * Isa::load(block.scales + at);
+            },
+            [&](int) FOVEA_LAMBDA { return Isa::splat(block.factors[r]); });
         Isa::store(block.words[r] + key / 4, word);
-        if (F::zero_code != 0)
-          totals[r] =
-              Isa::dot_i8(Isa::splat(bit_cast<float>(0x01010101U * F::zero_code)), word, totals[r]);
+        if (F::zero_code != 0) totals[r] = Isa::dot_i8(zero_codes, word, totals[r]);
       }
     }
     const auto negate = [](auto total) FOVEA_LAMBDA { return 0U - total; };
@@ -231,7 +253,7 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
   FOVEA_INLINE static void add_part(const StreamOperands& x, Index index, int part,
                                     const Block& block, Prefetcher& ahead) {
     constexpr bool crossed = Isa::interleaves_halves && F::code_offset(1) == F::code_offset(0) + 16;
-    auto next = look_ahead<F, (32 - rounding_share) * 2 * lanes>(ahead);
+    auto next = look_ahead<F, (F::token_scales ? 32 : 32 - 2 * share) * 2 * lanes, into_l1>(ahead);
     const char* const data = x.data + index * Base::block_bytes;
     auto sums = Vectors<Isa, 2 * Rows>::of([&](int i) FOVEA_LAMBDA {
       return Isa::splat(F::zero_code != 0 ? block.starts[i / 2] : 0);

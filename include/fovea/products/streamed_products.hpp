@@ -158,9 +158,8 @@ class StreamedProducts {
   Buffers at_;
   // A transposed tensor is read a line of the pass at a time, and short lines stream badly.
   Parts pass_{0, 0, is_transposed(p_) ? max_tile_keys / key_block : most_blocks()};
-  // A piece's size changes no bit unless weights are rounded. Byte dots take two vectors of keys.
-  StreamedTile<Isa> k_{p_.k.values, task_, rounds(p_.k) ? ceil_div(Isa::lanes, 8) : 1,
-                       most_blocks(), at_.k};
+  // A piece's size changes no bit unless weights are rounded.
+  StreamedTile<Isa> k_{p_.k.values, task_, 1, most_blocks(), at_.k};
   StreamedTile<Isa> v_{p_.v.values, task_, rounds(p_.v) ? 4 : 1, most_blocks(), at_.v};
   TileMask tile_{};
   bool finite_values_ = false;
