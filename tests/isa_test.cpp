@@ -74,11 +74,11 @@ void expect_dots(const IsaProbe& probe, const PrimitiveOutputs& actual,
   using Out = PrimitiveOutputs;
   if (probe.i16_dots) {
     EXPECT_TRUE(same(&Out::i16_dots));
-    EXPECT_TRUE(same(&Out::i16_products));
     EXPECT_TRUE(same(&Out::shorts));
   }
   if (probe.i8_dots) {
     EXPECT_TRUE(same(&Out::i8_dots));
+    EXPECT_TRUE(same(&Out::word_dots));
     EXPECT_TRUE(same(&Out::pair_dots));
     EXPECT_TRUE(same(&Out::signed_dots));
     EXPECT_TRUE(same(&Out::quads));

@@ -12,7 +12,8 @@ struct EveryDot : Portable<16> {
   static constexpr bool interleaves_halves = true;
 
   static Vec dot_i16(Vec a, Vec b, Vec sum) { return dot<std::int16_t, std::int16_t>(a, b, sum); }
-  static Vec multiply_i16(Vec a, Vec b) { return dot_i16(a, b, splat(0)); }
+  // One word for all lanes, in the form that dot_i8 takes best as its second operand.
+  static Vec word(float x) { return splat(x); }
   static Vec dot_i8(Vec a, Vec b, Vec sum) { return dot<std::uint8_t, std::int8_t>(a, b, sum); }
 
   static Vec dot_bf16(Vec a, Vec b, Vec sum) {

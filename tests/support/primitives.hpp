@@ -24,11 +24,9 @@ enum Primitive {
   from_int8,
   low_nibbles,
   high_nibbles,
-  splat_half,
   through_f16,
   maximum,
   if_less,
-  if_equal,
   any_less,
   to_exponent,
   lane_sums,
@@ -44,8 +42,8 @@ struct PrimitiveOutputs {
   float of[primitive_count][16];
   float transposed[16][16];
   // As bits. Those of a kind of dot that the ISA lacks stay zero.
-  float i16_dots[16], i16_products[16], shorts[16];
-  float i8_dots[16], pair_dots[16], signed_dots[16];
+  float i16_dots[16], shorts[16];
+  float i8_dots[16], word_dots[16], pair_dots[16], signed_dots[16];
   float quads[16], interleaved[16], halves[2][16];
   float bf16_dots[16], joined_bf16[16];
 };
@@ -57,12 +55,12 @@ void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
   const char* const data = in.rows + 3;
   if constexpr (Isa::has_i16_dots) {
     Isa::store(out.i16_dots, Isa::from_integers(Isa::dot_i16(word(0), word(1), word(2))));
-    Isa::store(out.i16_products, Isa::multiply_i16(word(0), word(1)));
     Isa::store(out.shorts, Isa::load_shorts(reinterpret_cast<const std::int8_t*>(in.bytes)));
   }
   if constexpr (Isa::has_i8_dots) {
     const auto weights = Isa::load(in.weights);
     Isa::store(out.i8_dots, Isa::dot_i8(weights, word(0), word(1)));
+    Isa::store(out.word_dots, Isa::dot_i8(weights, Isa::word(in.words[2][1]), word(1)));
     Isa::store(out.pair_dots, Isa::dot_i8(weights, word(0), word(1)));
     if constexpr (Isa::has_pair_sums)
       Isa::store(out.pair_dots,
@@ -116,11 +114,9 @@ void run_primitives(const PrimitiveInputs& in, PrimitiveOutputs& out) {
   Isa::store(out.of[from_int8], Isa::load(reinterpret_cast<const std::int8_t*>(in.bytes)));
   Isa::store(out.of[low_nibbles], Isa::load_nibbles(in.bytes, false));
   Isa::store(out.of[high_nibbles], Isa::load_nibbles(in.bytes, true));
-  Isa::store(out.of[splat_half], Isa::splat_half(halves));
   Isa::store(out.of[through_f16], Isa::load(narrowed));
   Isa::store(out.of[maximum], Isa::max(b, a));
   Isa::store(out.of[if_less], Isa::if_less(a, b, c, Isa::splat(7)));
-  Isa::store(out.of[if_equal], Isa::if_equal(a, b, c, Isa::splat(7)));
   for (int i = 0; i < Isa::lanes; ++i) {
     float one_lane[16] = {};
     one_lane[i] = in.a[i];

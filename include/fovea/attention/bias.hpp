@@ -19,17 +19,14 @@ void read_dense_bias(const Problem& p, const Sequence& s, const Row& row, const 
   });
   const Vec hidden = Isa::splat(-infinity);
   const Vec zero = Isa::splat(0);
-  if (mask.dtype == DType::boolean) {
-    for (Index i = 0; i < keys.size(); i += Isa::lanes)
-      Isa::store(bias + i, Isa::if_equal(Isa::load(bias + i), zero, hidden, zero));
-  } else if (p.mask_multipliers.given()) {
-    const Vec multiplier = Isa::splat(p.mask_multipliers[row.head]);
-    const Vec lowest = Isa::splat(-__FLT_MAX__);  // a finite entry never hides its key
-    for (Index i = 0; i < keys.size(); i += Isa::lanes) {
-      const Vec entry = Isa::load(bias + i);
-      Isa::store(bias + i,
-                 Isa::if_equal(entry, hidden, hidden, Isa::max(lowest, entry * multiplier)));
-    }
+  const Vec lowest = Isa::splat(least_finite);  // a finite entry never hides its key
+  const bool is_boolean = mask.dtype == DType::boolean;
+  if (!is_boolean && !p.mask_multipliers.given()) return;
+  const Vec multiplier = Isa::splat(is_boolean ? 0 : p.mask_multipliers[row.head]);
+  for (Index i = 0; i < keys.size(); i += Isa::lanes) {
+    const Vec x = Isa::load(bias + i);
+    Isa::store(bias + i, is_boolean ? Isa::if_less(zero, x * x, zero, hidden)
+                                    : Isa::if_less(x, lowest, x, Isa::max(lowest, x * multiplier)));
   }
 }
 

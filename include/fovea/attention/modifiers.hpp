@@ -18,7 +18,7 @@ FOVEA_NOINLINE void cap_row(float* x, Index count, float cap) {
 // Hides by selection: a hidden key's score may be NaN or infinite.
 template <class Isa>
 FOVEA_INLINE void add_bias(float* x, VecOf<Isa> bias) {
-  Isa::store(x, Isa::if_equal(bias, Isa::splat(-infinity), bias, Isa::load(x) + bias));
+  Isa::store(x, Isa::if_less(bias, Isa::splat(least_finite), bias, Isa::load(x) + bias));
 }
 
 template <class Isa>

@@ -55,7 +55,7 @@ FOVEA_INLINE void update_rows(const SoftmaxState& state, const Scores& scores) {
   using Vecs = Vectors<Isa, Scores::abreast>;
   // In a row that has seen nothing, -inf - -inf would be NaN.
   const auto shift = [](Vec top) FOVEA_LAMBDA {
-    return Isa::if_equal(top, Isa::splat(-infinity), Isa::splat(0), top);
+    return Isa::if_less(top, Isa::splat(least_finite), Isa::splat(0), top);
   };
 
   Vecs tops = Vecs::filled(-infinity);

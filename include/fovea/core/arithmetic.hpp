@@ -13,6 +13,7 @@ using Index = std::int64_t;
 inline constexpr Index max_position = Index{1} << 60;
 inline constexpr Index max_head_dim = 1024;
 inline constexpr Index cache_line = 64;
+inline constexpr float least_finite = -__FLT_MAX__;
 inline constexpr float infinity = __builtin_inff(), not_a_number = __builtin_nanf("");
 
 namespace FOVEA_ABI {

@@ -16,6 +16,8 @@
 //   token_scales    whether the scales lie beside the cache, one for each token and head
 #pragma once
 
+#include <utility>
+
 #include "fovea/core/half.hpp"
 #include "fovea/core/tags.hpp"
 #include "fovea/isa/rows.hpp"
@@ -43,6 +45,7 @@ struct FormatBase {
   using Element = T;
   static constexpr DType dtype = Type;
   static constexpr int block = Block;
+  static constexpr int least_code = 0, most_code = 0, zero_code = 0;
   static constexpr bool has_codes = false;
   static constexpr bool token_scales = false;
 
@@ -64,13 +67,28 @@ FOVEA_INLINE const f16& scale_of(const char* block) {
   return reinterpret_cast<const typename F::Element*>(block)->d;
 }
 
+template <class Isa, class F, class BlockOf, int... Lane>
+FOVEA_INLINE VecOf<Isa> load_scales(const BlockOf& block_of, std::integer_sequence<int, Lane...>) {
+  // Built in a register: a vector load would wait for small stores to reach the cache.
+  using Halves __attribute__((vector_size(2 * sizeof...(Lane)))) = std::uint16_t;
+  const Halves bits{scale_of<F>(block_of(Lane)).bits...};
+  return Isa::load(reinterpret_cast<const f16*>(&bits));
+}
+
+// In each lane, the scale of block_of(lane).
+template <class Isa, class F, class BlockOf>
+FOVEA_INLINE VecOf<Isa> load_scales(const BlockOf& block_of) {
+  return load_scales<Isa, F>(block_of, std::make_integer_sequence<int, Isa::lanes>{});
+}
+
 // Vector `vector` of the values from `at` on, with their block's scale if `Scaled`.
 template <class Isa, class F, bool Scaled = true>
 FOVEA_INLINE VecOf<Isa> decode(const char* at, Index vector = 0) {
   const auto first = static_cast<std::size_t>(vector * Isa::lanes);
-  const auto* element = reinterpret_cast<const typename F::Element*>(at) + first / F::block;
+  at += bytes_in<F>(vector * Isa::lanes);
+  const auto* element = reinterpret_cast<const typename F::Element*>(at);
   const VecOf<Isa> x = F::template load<Isa>(element, static_cast<Index>(first % F::block));
-  if constexpr (Scaled && F::block > 1) return x * Isa::splat_half(&element->d);
+  if constexpr (Scaled && F::block > 1) return x * load_scales<Isa, F>([&](int) { return at; });
   return x;
 }
 

@@ -1,8 +1,6 @@
 // The formats, and all that follows from the list of them: names, sizes and the run-time switch.
 #pragma once
 
-#include <utility>
-
 // The list. Together these specialise Format for each DType.
 #include "fovea/format/boolean.hpp"
 #include "fovea/format/floats.hpp"

@@ -6,10 +6,9 @@
 namespace fovea::detail::FOVEA_ABI {
 
 template <>
-struct Format<DType::i8> : FormatBase<DType::i8, std::int8_t>, ByteCodes<0> {
+struct Format<DType::i8> : ByteCodes<DType::i8, std::int8_t, 1, 0> {
   static constexpr const char* name = "i8";
   static constexpr unsigned roles = as_query | as_cache;
-  static constexpr bool has_codes = true;
   static constexpr bool token_scales = true;
 
   // With a zero point, the 255 steps span the values and 0, as in ExecuTorch. Without one, 127

@@ -18,10 +18,9 @@ static_assert(sizeof(q8_0) == 34);
 namespace fovea::detail::FOVEA_ABI {
 
 template <>
-struct Format<DType::q8_0> : FormatBase<DType::q8_0, q8_0, quant_block>, ByteCodes<sizeof(f16)> {
+struct Format<DType::q8_0> : ByteCodes<DType::q8_0, q8_0, quant_block, sizeof(f16)> {
   static constexpr const char* name = "q8_0";
   static constexpr unsigned roles = as_cache;
-  static constexpr bool has_codes = true;
 
   template <class Isa>
   FOVEA_INLINE static VecOf<Isa> load(const q8_0* at, Index first) {

@@ -40,15 +40,15 @@ void round_to_codes(const float* x, Index count, float factor, float offset, std
     const VecOf<Isa> product = Isa::opaque(Isa::load(x + i) * Isa::splat(factor));
     const VecOf<Isa> code = Isa::opaque(product + rounder) - Isa::splat(0x1.8p23F - offset);
     const VecOf<Isa> top = Isa::splat(127);
-    float bounded[max_lanes];
-    Isa::store(bounded, Isa::max(Isa::splat(-128), Isa::if_less(code, top, code, top)));
-    for (int j = 0; j < Isa::lanes; ++j) codes[i + j] = static_cast<std::int8_t>(bounded[j]);
+    const auto kept = lanes_of<Isa>(Isa::max(Isa::splat(-128), Isa::if_less(code, top, code, top)));
+    for (int j = 0; j < Isa::lanes; ++j) codes[i + j] = static_cast<std::int8_t>(kept.at[j]);
   }
 }
 
 // Codes that are stored as signed bytes, in order, from byte `First` of a block.
-template <Index First>
-struct ByteCodes {
+template <DType Type, class T, int Block, Index First>
+struct ByteCodes : FormatBase<Type, T, Block> {
+  static constexpr bool has_codes = true;
   static constexpr int least_code = -128, most_code = 127, zero_code = 0;
 
   FOVEA_INLINE static constexpr Index code_offset(int half) { return First + 16 * half; }

@@ -20,10 +20,6 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
 #if defined(__F16C__)
   FOVEA_INLINE static Vec load(const f16* from) { return _mm256_cvtph_ps(load_16_bytes(from)); }
 
-  FOVEA_INLINE static Vec splat_half(const f16* from) {
-    return _mm256_cvtph_ps(_mm_set1_epi16(static_cast<short>(from->bits)));
-  }
-
   FOVEA_INLINE static void store(f16* to, __m256 x) {
     _mm_storeu_si128(reinterpret_cast<__m128i_u*>(to),
                      _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
@@ -32,8 +28,6 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
   FOVEA_INLINE static Vec load(const f16* from) {
     return _mm256_set_m128(Sse2::load(from + 4), Sse2::load(from));
   }
-
-  FOVEA_INLINE static Vec splat_half(const f16* from) { return splat(static_cast<float>(*from)); }
 
   FOVEA_INLINE static void store(f16* to, __m256 x) {
     Sse2::store(to, _mm256_castps256_ps128(x));
@@ -107,10 +101,6 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
     return dot_i16(pairs, floats(_mm256_set1_epi16(1)), sum);
   }
 #endif
-
-  FOVEA_INLINE static Vec multiply_i16(Vec a, Vec b) {
-    return floats(_mm256_madd_epi16(bits(a), bits(b)));
-  }
 
   FOVEA_INLINE static Vec load_shorts(const std::int8_t* from) {
     return floats(_mm256_cvtepi8_epi16(load_16_bytes(from)));

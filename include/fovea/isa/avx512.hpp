@@ -38,10 +38,6 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
                                        values);
   }
 
-  FOVEA_INLINE static Vec splat_half(const f16* from) {
-    return _mm512_maskz_cvtph_ps(all, _mm256_set1_epi16(static_cast<short>(from->bits)));
-  }
-
   FOVEA_INLINE static void store(f16* to, __m512 x) {
     _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(to),
                         _mm512_maskz_cvtps_ph(all, x, _MM_FROUND_TO_NEAREST_INT));
@@ -73,6 +69,13 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
     asm("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
   }
+
+  // The dot broadcasts it as it loads it, which is a tenth faster on q4_0.
+  FOVEA_INLINE static const float* word(const float& x) { return &x; }
+  FOVEA_INLINE static Vec dot_i8(__m512 a, const float* b, __m512 sum) {
+    asm("vpdpbusd {%2%{1to16%}, %1, %0|%0, %1, %2%{1to16%}}" : "+v"(sum) : "v"(a), "m"(*b));
+    return sum;
+  }
 #else
   static constexpr int most_byte = 127;
 
@@ -86,10 +89,6 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
                    sum);
   }
 #endif
-
-  FOVEA_INLINE static Vec multiply_i16(Vec a, Vec b) {
-    return floats(_mm512_madd_epi16(bits(a), bits(b)));
-  }
 
   FOVEA_INLINE static Vec load_shorts(const std::int8_t* from) {
     return floats(_mm512_cvtepi8_epi16(load_32_bytes(from)));

@@ -34,10 +34,6 @@ struct Neon : XsimdBase<xsimd::neon64> {
     return widen(vsub_s8(vreinterpret_s8_u8(nibbles), vdup_n_s8(8)));
   }
 
-  FOVEA_INLINE static Vec splat_half(const f16* from) {
-    return vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(from->bits)));
-  }
-
   FOVEA_INLINE static void store(f16* to, Vec x) {
     vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(x)));
   }

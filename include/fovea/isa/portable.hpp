@@ -61,8 +61,6 @@ struct Portable : IsaTraits {
     return each([&](int i) { return static_cast<float>((from[i] >> (high ? 4 : 0) & 15) - 8); });
   }
 
-  static Vec splat_half(const f16* from) { return splat(static_cast<float>(*from)); }
-
   // To float or f16, rounding to nearest even.
   template <class T>
   static void store(T* to, Vec x) {
@@ -87,13 +85,9 @@ struct Portable : IsaTraits {
     return count > 0;
   }
 
-  // a < b ? x : y, and a == b ? x : y. A NaN in a or b chooses y.
+  // a < b ? x : y. A NaN in a or b chooses y.
   static Vec if_less(Vec a, Vec b, Vec x, Vec y) {
     return each([&](int i) { return a.lane[i] < b.lane[i] ? x.lane[i] : y.lane[i]; });
-  }
-
-  static Vec if_equal(Vec a, Vec b, Vec x, Vec y) {
-    return each([&](int i) { return a.lane[i] == b.lane[i] ? x.lane[i] : y.lane[i]; });
   }
 
   // Applies integer operators to the bits of each lane, as uint32. `function` takes `auto`.

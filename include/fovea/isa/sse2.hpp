@@ -69,8 +69,6 @@ struct Sse2 : Sse2Base {
     return Vec(_mm_cvtepi32_ps(_mm_and_si128(moved, _mm_set1_epi32(15)))) - splat(8);
   }
 
-  FOVEA_INLINE static Vec splat_half(const f16* from) { return splat(static_cast<float>(*from)); }
-
   FOVEA_INLINE static void store(f16* to, Vec x) {
     float wide[lanes];
     store(wide, x);
@@ -87,12 +85,8 @@ struct Sse2 : Sse2Base {
     return _mm_shuffle_ps(a, b, 0x88 + 0x55 * Odd);
   }
 
-  FOVEA_INLINE static Vec multiply_i16(Vec a, Vec b) {
-    return _mm_castsi128_ps(_mm_madd_epi16(bits(a), bits(b)));
-  }
-
   FOVEA_INLINE static Vec dot_i16(Vec a, Vec b, Vec sum) {
-    return _mm_castsi128_ps(_mm_add_epi32(bits(sum), bits(multiply_i16(a, b))));
+    return _mm_castsi128_ps(_mm_add_epi32(bits(sum), _mm_madd_epi16(bits(a), bits(b))));
   }
 
   FOVEA_INLINE static Vec from_integers(Vec x) { return _mm_cvtepi32_ps(bits(x)); }

@@ -23,15 +23,13 @@ struct XsimdBase : IsaTraits {
 
   FOVEA_INLINE static Vec splat(float x) { return Vec(x); }
   FOVEA_INLINE static Vec factor(float x) { return splat(x); }
+  FOVEA_INLINE static Vec word(float x) { return splat(x); }
   FOVEA_INLINE static Vec load(const float* from) { return Vec::load_unaligned(from); }
   FOVEA_INLINE static void store(float* to, Vec x) { x.store_unaligned(to); }
   FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec c) { return xsimd::fma(a, b, c); }
 
   FOVEA_INLINE static bool any_less(Vec a, Vec b) { return xsimd::any(a < b); }
   FOVEA_INLINE static Vec if_less(Vec a, Vec b, Vec x, Vec y) { return xsimd::select(a < b, x, y); }
-  FOVEA_INLINE static Vec if_equal(Vec a, Vec b, Vec x, Vec y) {
-    return xsimd::select(a == b, x, y);
-  }
 
   FOVEA_INLINE static Vec opaque(typename Vec::register_type x) {
 #if defined(__aarch64__)

@@ -17,13 +17,6 @@ struct LargerSize {
 };
 
 template <class Isa>
-struct AddIntegers {
-  FOVEA_INLINE static VecOf<Isa> of(VecOf<Isa> a, VecOf<Isa> b) {
-    return Isa::on_bits([](auto x, auto y) FOVEA_LAMBDA { return x + y; }, a, b);
-  }
-};
-
-template <class Isa>
 FOVEA_INLINE VecOf<Isa> size_of(VecOf<Isa> x) {
   return Isa::on_bits([](auto bits) FOVEA_LAMBDA { return bits & 0x7fffffffU; }, x);
 }

@@ -42,19 +42,26 @@ class PrefetchStream {
     return rest.end + rest.offset;
   }
 
-  // Fetches a line of `span`, a copy of `rest`, and moves on by up to a line.
-  template <int Level>
-  FOVEA_INLINE void fetch(Span& span, Index stride) {
+  // Fetches some lines of `span`, a copy of `rest`, and moves on by up to a line for each.
+  template <Index Lines, int Level>
+  FOVEA_INLINE void fetch(Span& span, Index lines, Index stride) {
     const auto prefetch = [](Index address) FOVEA_LAMBDA {
       __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Level);  // NOLINT(*-int-to-ptr)
     };
-    prefetch(span.end + span.offset);
-    if (__builtin_expect((span.offset += stride) < 0, 1)) return;
-    const Span done = span;
-    span = following(done);
-    // The strides may miss the lines at the edges.
-    prefetch(done.end - 1);
-    prefetch(span.end + span.offset - done.offset);
+    if (Lines > 1 && __builtin_expect(span.offset < -Lines * cache_line, 1)) {
+      FOVEA_UNROLLED (i, Lines) prefetch(span.end + span.offset + i * cache_line);
+      span.offset += Lines * stride;
+      return;
+    }
+    for (Index i = 0; i < lines; ++i) {
+      prefetch(span.end + span.offset);
+      if (__builtin_expect((span.offset += stride) < 0, 1)) continue;
+      const Span done = span;
+      span = following(done);
+      // The strides may miss the lines at the edges.
+      prefetch(done.end - 1);
+      prefetch(span.end + span.offset - done.offset);
+    }
   }
 
   Index bytes = 0;  // that were queued
@@ -103,16 +110,10 @@ class Lookahead {
   FOVEA_INLINE ~Lookahead() { streams_[0].rest = rest_[0], streams_[1].rest = rest_[1]; }
 
   FOVEA_INLINE void fetch() {
-    FOVEA_UNROLLED (i, Lines) fetch_line();
-    for (Index i = Lines; i < lines_; ++i) fetch_line();
+    FOVEA_UNROLLED (s, 2) streams_[s].fetch<Lines, Level>(rest_[s], lines_, stride_);
   }
 
  private:
-  FOVEA_INLINE void fetch_line() {
-    streams_[0].template fetch<Level>(rest_[0], stride_);
-    streams_[1].template fetch<Level>(rest_[1], stride_);
-  }
-
   PrefetchStream* streams_;
   PrefetchStream::Span rest_[2];
   Index lines_, stride_;

@@ -59,27 +59,9 @@ struct StreamedCodes : ProductKind<4> {
 
 // Queries are int8 only against blocks, whose own rounding is of that size.
 template <class Isa, class F>
-inline constexpr bool has_byte_scores = [] {
-  if constexpr (F::block > 1)
-    return Isa::has_i8_dots &&
-           (Isa::moves_signs || F::most_code - F::least_code <= Isa::most_byte - Isa::least_byte);
-  return false;
-}();
-
-template <class Isa, class F, int... Key>
-FOVEA_INLINE VecOf<Isa> gather_scales(const Index* keys, const char* data,
-                                      std::integer_sequence<int, Key...> /*lanes*/) {
-  // Built in a register: a vector load would wait for small stores to reach the cache.
-  using Halves __attribute__((vector_size(2 * sizeof...(Key)))) = std::uint16_t;
-  const Halves bits{scale_of<F>(data + keys[Key]).bits...};
-  return Isa::load(reinterpret_cast<const f16*>(&bits));
-}
-
-// The scales of one block of each of a vector of keys.
-template <class Isa, class F>
-FOVEA_INLINE VecOf<Isa> gather_scales(const Index* keys, const char* data) {
-  return gather_scales<Isa, F>(keys, data, std::make_integer_sequence<int, Isa::lanes>{});
-}
+inline constexpr bool has_byte_scores = F::block > 1 && Isa::has_i8_dots &&
+                                        (Isa::moves_signs || F::most_code - F::least_code <=
+                                                                 Isa::most_byte - Isa::least_byte);
 
 template <class Isa, class F, int Rows>
 struct StreamKernels {

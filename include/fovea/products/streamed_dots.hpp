@@ -25,7 +25,7 @@ struct StreamedDots : StreamedCodes {
       steps([](Vec a, Vec b, Vec sum) FOVEA_LAMBDA { return Isa::add_pairs(a, b, sum); }, pairs);
       FOVEA_UNROLLED (i, N) sums[i] = Isa::widen_pairs(pairs[i], sums[i]);
     } else {
-      steps([](Vec a, Vec b, Vec sum) FOVEA_LAMBDA { return Isa::dot_i8(a, b, sum); }, sums);
+      steps([](Vec a, auto b, Vec sum) FOVEA_LAMBDA { return Isa::dot_i8(a, b, sum); }, sums);
     }
   }
 
@@ -72,7 +72,7 @@ struct StreamedDotsQk : StreamedDots<Isa, F> {
             [&](int r) FOVEA_LAMBDA { return Isa::splat(q[r * query_pitch + start_at]); });
         Base::add_byte_dots(sums, [&](const auto& dot, auto& to)
                                       FOVEA_LAMBDA { add_block(dot, to, x.keys + key, data, q); });
-        const Vec scales = gather_scales<Isa, F>(x.keys + key, data);
+        const Vec scales = load_scales<Isa, F>([&](int i) { return data + x.keys[key + i]; });
         FOVEA_UNROLLED (r, Rows) {
           const Vec step = Isa::opaque(Isa::splat(q[r * query_pitch + step_at]) * scales);
           scores[r] = Isa::fma(Isa::from_integers(sums[r]), step, scores[r]);
@@ -101,7 +101,7 @@ struct StreamedDotsQk : StreamedDots<Isa, F> {
       const Vec codes = Isa::on_bits([](auto x) FOVEA_LAMBDA { return x ^ 0x01010101U * bias(); },
                                      Base::codes_of(stored[word % 4], half));
       FOVEA_UNROLLED (r, Rows) {
-        const Vec query = Isa::splat(q[r * query_pitch + word]);
+        const auto query = Isa::word(q[r * query_pitch + word]);
         if constexpr (Base::signed_codes() && Isa::moves_signs) {
           sums[r] = Isa::dot_signed_i8(codes, query, sums[r]);
         } else {
@@ -128,16 +128,28 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
 
   template <int Rows>
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
-    const StreamOperands x = operands;  // a copy that the stores cannot alias
+    StreamOperands x = operands;  // a copy that the stores cannot alias
+    // A short piece is filled up to a whole step, with weights of 0.
+    float filled[3 * score_pitch + keys];
+    if (x.count % group != 0) {
+      for (int r = 0; r < Rows; ++r) {
+        fill_row<Isa>(filled + r * score_pitch, keys, 0);
+        copy_bytes(filled + r * score_pitch, x.scores + r * score_pitch, 4 * x.count);
+      }
+      x.scores = filled;
+      x.count = round_up(x.count, group);
+    }
     Block blocks[F::token_scales ? 1 : max_head_dim / quant_block];
     Block* const end = blocks + (F::token_scales ? 1 : x.dim / quant_block);
     if constexpr (F::block > 1) gather_scales<4>(x, x.data, blocks, end, ahead);
     // Unsigned weights cannot carry a scale's sign, so the rare negative ones take a second pass.
     for (int pass = 0; pass < 2; ++pass) {
       const bool negative = round_weights<Rows>(x, pass == 0 ? 1 : -1, blocks, end, ahead);
+      auto next =
+          look_ahead<F, (F::token_scales ? 32 : 32 - 2 * share) * 2 * lanes, into_l1>(ahead);
       for (Index b = 0; b * quant_block < x.dim; ++b)
         FOVEA_UNROLLED (part, 16 / lanes)
-          add_part<Rows>(x, b, part, blocks[F::token_scales ? 0 : b], ahead);
+          add_part<Rows>(x, b, part, blocks[F::token_scales ? 0 : b], next);
       if (!negative) return;
     }
   }
@@ -155,7 +167,7 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
   struct Block {
     f16 halves[keys];
     float scales[keys], words[4][keys / 4];
-    float factors[max_lanes], steps[max_lanes], starts[max_lanes];
+    float factors[max_lanes], steps[max_lanes], offsets[max_lanes];
   };
 
   FOVEA_INLINE static Index first_key(Index word) {
@@ -171,7 +183,7 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
          block += N, data += N * Base::block_bytes) {
       for (Index key = 0; key < x.count; key += 8) {
         next.fetch();
-        Halves bits[static_cast<unsigned>(N)] = {};
+        Halves bits[] = {Halves{}, Halves{}, Halves{}, Halves{}};
         FOVEA_UNROLLED (i, 8) {
           const char* const row = data + x.keys[key + i];
           FOVEA_UNROLLED (b, N) bits[b][i] = scale_of<F>(row + b * Base::block_bytes).bits;
@@ -193,27 +205,24 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
       signs = LargerSize<Isa>::of(signs, factor);
       return size_of<Isa>(Isa::max(zero, factor * Isa::splat(sign)));  // never -0
     };
-    const Index whole = round_up(x.count, group);
-    float weights[4][keys];  // with any token scales, and zeros up to a whole step
-    for (Index key = 0; key < whole; key += lanes) {
-      FOVEA_UNROLLED (r, Rows) {
-        const Vec w = key < x.count ? Isa::load(x.scores + r * score_pitch + key) : zero;
-        Isa::store(weights[r] + key, F::token_scales ? signed_part(w) : w);
-      }
-    }
-    auto next = look_ahead<F, share * lanes, into_l1>(ahead);
+    const auto weight = [&](Index r, Index key, Vec scales) FOVEA_LAMBDA {
+      const Vec w = Isa::load(x.scores + r * score_pitch + key) * scales;
+      return F::token_scales ? signed_part(w) : w;
+    };
+    auto next = look_ahead<F, share * group, into_l1>(ahead);
     for (Block* block = blocks; block != end; ++block) {
       auto sizes = Vectors<Isa, Rows>::filled(0);
-      for (Index key = 0; key < whole; key += lanes) {
-        Vec scales = Isa::splat(1);
-        if constexpr (F::block > 1) {
-          next.fetch();
-          scales = key < x.count ? signed_part(Isa::load(block->halves + key)) : zero;
-        }
-        Isa::store(block->scales + key, scales);
-        FOVEA_UNROLLED (r, Rows) {
-          const Vec w = Isa::load(weights[r] + key) * scales;
-          sizes[r] = LargerSize<Isa>::of(sizes[r], signed_weights() ? size_of<Isa>(w) : w);
+      for (Index first = 0; first < x.count; first += group) {
+        if (F::block > 1) next.fetch();
+        FOVEA_UNROLL
+        for (Index key = first; key != first + group; key += lanes) {
+          const Vec scales =
+              F::block > 1 ? signed_part(Isa::load(block->halves + key)) : Isa::splat(1);
+          Isa::store(block->scales + key, scales);
+          FOVEA_UNROLLED (r, Rows) {
+            const Vec w = weight(r, key, signed_weights() ? size_of<Isa>(scales) : scales);
+            sizes[r] = LargerSize<Isa>::of(sizes[r], F::token_scales ? size_of<Isa>(w) : w);
+          }
         }
       }
       const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0],
@@ -221,12 +230,12 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
       Isa::store(block->steps, quantizer.step * Isa::splat(sign));
       Isa::store(block->factors, quantizer.factor);
     }
-    for (Block* block = blocks; block != end; ++block) write_words<Rows>(weights, whole, *block);
+    for (Block* block = blocks; block != end; ++block) write_words<Rows>(weight, x.count, *block);
     return !signed_weights() && __builtin_signbit(reduce<Isa, LargerSize>(signs));
   }
 
-  template <int Rows>
-  FOVEA_INLINE static void write_words(const float (*weights)[keys], Index count, Block& block) {
+  template <int Rows, class Weight>
+  FOVEA_INLINE static void write_words(const Weight& weight, Index count, Block& block) {
     const Vec zero_codes = Isa::splat(bit_cast<float>(0x01010101U * F::zero_code));
     auto totals = Vectors<Isa, Rows>::filled(0);
     FOVEA_UNROLL
@@ -235,53 +244,49 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
       FOVEA_UNROLLED (r, Rows) {
         const Vec word = Int8Dot<Isa>::template word<signed_weights()>(
             [&](int j) FOVEA_LAMBDA {
-              const Index at = key + j * lanes;
-              return Isa::load(weights[r] + at) * Isa::load(block.scales + at);
+              return weight(r, key + j * lanes, Isa::load(block.scales + key + j * lanes));
             },
             [&](int) FOVEA_LAMBDA { return Isa::splat(block.factors[r]); });
         Isa::store(block.words[r] + key / 4, word);
         if (F::zero_code != 0) totals[r] = Isa::dot_i8(zero_codes, word, totals[r]);
       }
     }
-    const auto negate = [](auto total) FOVEA_LAMBDA { return 0U - total; };
-    if (F::zero_code != 0)
-      Isa::store(block.starts, Isa::on_bits(negate, reduce_each<AddIntegers>(totals)[0]));
+    FOVEA_UNROLLED (r, Rows) totals[r] = Isa::from_integers(totals[r]);
+    if (F::zero_code != 0) Isa::store(block.offsets, reduce_each<Add>(totals)[0]);
   }
 
   // Takes a vector of each half of the block.
-  template <int Rows>
+  template <int Rows, class Next>
   FOVEA_INLINE static void add_part(const StreamOperands& x, Index index, int part,
-                                    const Block& block, Prefetcher& ahead) {
+                                    const Block& block, Next& next) {
     constexpr bool crossed = Isa::interleaves_halves && F::code_offset(1) == F::code_offset(0) + 16;
-    auto next = look_ahead<F, (F::token_scales ? 32 : 32 - 2 * share) * 2 * lanes, into_l1>(ahead);
     const char* const data = x.data + index * Base::block_bytes;
-    auto sums = Vectors<Isa, 2 * Rows>::of([&](int i) FOVEA_LAMBDA {
-      return Isa::splat(F::zero_code != 0 ? block.starts[i / 2] : 0);
-    });
+    auto sums = Vectors<Isa, 2 * Rows>::filled(0);
     const auto add_word = [&](const auto& dot, auto& to, const Index* rows,
                               Index word) FOVEA_LAMBDA {
       Vectors<Isa, 2> codes;
       if constexpr (crossed) {
         Isa::interleave_halves(rows, lanes, data + F::code_offset(0), part, codes.at);
       } else {
-        codes = Vectors<Isa, 2>::of([&](int half) FOVEA_LAMBDA {
-          return Base::codes_of(
-              Isa::load_interleaved(rows, lanes, data + F::code_offset(half) + part * lanes), half);
-        });
+        FOVEA_UNROLLED (half, 2) {
+          const char* const first = data + F::code_offset(half) + part * lanes;
+          codes[half] = Base::codes_of(Isa::load_interleaved(rows, lanes, first), half);
+        }
       }
       FOVEA_UNROLLED (i, 2 * Rows) {
-        const Vec weights = Isa::splat(block.words[i / 2][word]);
-        to[i] = signed_weights() ? dot(codes[i % 2], weights, to[i])
-                                 : dot(weights, codes[i % 2], to[i]);
+        const float& weights = block.words[i / 2][word];
+        to[i] = signed_weights() ? dot(codes[i % 2], Isa::word(weights), to[i])
+                                 : dot(Isa::splat(weights), codes[i % 2], to[i]);
       }
     };
-    for (Index first = 0; first < keys / 4 && first_key(first) < x.count; first += 8) {
+    Index first = 0;
+    do {
       next.fetch();
       Base::add_byte_dots(sums, [&](const auto& dot, auto& to) FOVEA_LAMBDA {
         FOVEA_UNROLLED (word, 8)
           add_word(dot, to, x.keys + first_key(first) + first_key(word), first + word);
       });
-    }
+    } while (first_key(first += 8) < x.count);
     FOVEA_UNROLLED (i, 2 * Rows) {
       Vec sum = sums[i];
       if constexpr (crossed)
@@ -289,8 +294,9 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
                          : Isa::template deal<2, 1>(sums[i & -2], sum);
       float* const total =
           x.features + i / 2 * x.pitch + index * quant_block + i % 2 * 16 + part * lanes;
-      Isa::store(total, Isa::fma(Isa::from_integers(sum), Isa::splat(block.steps[i / 2]),
-                                 Isa::load(total)));
+      sum = Isa::from_integers(sum);
+      if (F::zero_code != 0) sum = Isa::opaque(sum - Isa::splat(block.offsets[i / 2]));
+      Isa::store(total, Isa::fma(sum, Isa::splat(block.steps[i / 2]), Isa::load(total)));
     }
   }
 };

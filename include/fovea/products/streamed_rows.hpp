@@ -60,13 +60,14 @@ struct StreamedRowsPv : ProductKind<4> {
     constexpr Index pitch = F::block > 1 ? piece_keys : score_pitch;
     for (auto next = look_ahead<F, step * width>(ahead); first + width <= padded(x.dim);
          first += width) {
-      const char* const data = x.data + bytes_in<F>(first);
+      const char* data = x.data + bytes_in<F>(first);
+      asm("" : "+r"(data));  // or GCC adds it to each key's offset, outside the load
       const Index within = width < F::block ? (first & (F::block - 1)) / Isa::lanes : 0;
       if constexpr (F::block > 1) {
         static_assert(width <= F::block);
         // A block's scale costs less in a vector of weights than in each vector of codes.
         for (Index key = 0; within == 0 && key < x.count; key += Isa::lanes) {
-          const auto scales = gather_scales<Isa, F>(x.keys + key, data);
+          const auto scales = load_scales<Isa, F>([&](int i) { return data + x.keys[key + i]; });
           FOVEA_UNROLLED (r, Rows)
             Isa::store(scaled + r * pitch + key,
                        Isa::load(x.scores + r * score_pitch + key) * scales);

@@ -13,11 +13,8 @@ struct StreamedShortsQk : StreamedCodes {
   static constexpr const char* name = "streamed int16 dots qk";
 
   template <class>
-  static constexpr bool takes = [] {
-    if constexpr (F::has_codes)
-      return Isa::has_i16_dots && F::most_code == INT8_MAX && !has_byte_scores<Isa, F>;
-    return false;
-  }();
+  static constexpr bool takes =
+      Isa::has_i16_dots&& F::most_code == INT8_MAX && !has_byte_scores<Isa, F>;
 
   // The codes, and then their step.
   static void pack_queries(const Queries& q, Index dim, float /*scale*/) {
@@ -56,15 +53,12 @@ struct StreamedShortsQk : StreamedCodes {
         [&](int v) FOVEA_LAMBDA { return Isa::load_shorts(bytes + 2 * Isa::lanes * v); });
     FOVEA_UNROLLED (r, Rows) {
       VecOf<Isa>& sum = sums[r * StreamKernels<Isa, F, Rows>::abreast];
-      const auto query = [&](int v) FOVEA_LAMBDA {
-        return Isa::load(q + r * query_pitch + v * Isa::lanes);
-      };
-      auto dots = F::token_scales ? sum : Isa::multiply_i16(codes[0], query(0));
-      FOVEA_UNROLL
-      for (int v = F::token_scales ? 0 : 1; v < vectors; ++v)
-        dots = Isa::dot_i16(codes[v], query(v), dots);
+      auto dots = F::token_scales ? sum : Isa::splat(0);
+      FOVEA_UNROLLED (v, vectors)
+        dots = Isa::dot_i16(codes[v], Isa::load(q + r * query_pitch + v * Isa::lanes), dots);
       if constexpr (F::block > 1)
-        dots = Isa::fma(Isa::from_integers(dots), Isa::splat_half(&scale_of<F>(block)), sum);
+        dots = Isa::fma(Isa::from_integers(dots), load_scales<Isa, F>([&](int) { return block; }),
+                        sum);
       sum = dots;
     }
   }

@@ -17,8 +17,10 @@ inline Splits choose_splits(const Problem& p, const Sequence& s, Index unit, Ind
   const Range window = visible_keys(p, s, {0, s.q_len}).window;
   const Index first = round_down(window.begin, key_block);
   const Index length = max(window.end - first, 1);
-  // A longer run of tiles would add too many in one serial sum.
-  const Index wanted = max(ceil_div(128, tasks), length >> 16);
+  // Two for each worker balance better, if each is a whole tile. Over 2^16 keys in one serial sum
+  // would lose precision.
+  const Index wanted =
+      max(clamp(length / longest, ceil_div(64, tasks), ceil_div(128, tasks)), length >> 16);
   const Index count =
       clamp(min(wanted, length / least_keys), 1, most_splits(rows, p.shape.value_dim));
   // As equal as they can be: the schedule takes them to cost the same.
