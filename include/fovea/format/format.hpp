@@ -62,23 +62,21 @@ FOVEA_INLINE constexpr Index bytes_in(Index values) {
                             sizeof(typename F::Element));
 }
 
-template <class F>
-FOVEA_INLINE const f16& scale_of(const char* block) {
-  return reinterpret_cast<const typename F::Element*>(block)->d;
-}
-
-template <class Isa, class F, class BlockOf, int... Lane>
-FOVEA_INLINE VecOf<Isa> load_scales(const BlockOf& block_of, std::integer_sequence<int, Lane...>) {
+// The scales of block_of(0), block_of(1) and so on.
+template <class F, class BlockOf, int... I>
+FOVEA_INLINE void copy_scales(f16* to, const BlockOf& block_of, std::integer_sequence<int, I...>) {
   // Built in a register: a vector load would wait for small stores to reach the cache.
-  using Halves __attribute__((vector_size(2 * sizeof...(Lane)))) = std::uint16_t;
-  const Halves bits{scale_of<F>(block_of(Lane)).bits...};
-  return Isa::load(reinterpret_cast<const f16*>(&bits));
+  using Halves __attribute__((vector_size(2 * sizeof...(I)))) = std::uint16_t;
+  const Halves bits{reinterpret_cast<const typename F::Element*>(block_of(I))->d.bits...};
+  copy_bytes(to, &bits, sizeof bits);
 }
 
 // In each lane, the scale of block_of(lane).
 template <class Isa, class F, class BlockOf>
 FOVEA_INLINE VecOf<Isa> load_scales(const BlockOf& block_of) {
-  return load_scales<Isa, F>(block_of, std::make_integer_sequence<int, Isa::lanes>{});
+  f16 scales[Isa::lanes];
+  copy_scales<F>(scales, block_of, std::make_integer_sequence<int, Isa::lanes>{});
+  return Isa::load(scales);
 }
 
 // Vector `vector` of the values from `at` on, with their block's scale if `Scaled`.

@@ -178,17 +178,16 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
   template <int N>
   FOVEA_INLINE static void gather_scales(const StreamOperands& x, const char* data, Block* block,
                                          const Block* end, Prefetcher& ahead) {
-    using Halves __attribute__((vector_size(16))) = std::uint16_t;
     for (auto next = look_ahead<F, share * 8 * N, into_l1>(ahead); end - block >= N;
          block += N, data += N * Base::block_bytes) {
       for (Index key = 0; key < x.count; key += 8) {
         next.fetch();
-        Halves bits[] = {Halves{}, Halves{}, Halves{}, Halves{}};
-        FOVEA_UNROLLED (i, 8) {
-          const char* const row = data + x.keys[key + i];
-          FOVEA_UNROLLED (b, N) bits[b][i] = scale_of<F>(row + b * Base::block_bytes).bits;
+        const char* rows[8];
+        FOVEA_UNROLLED (i, 8) rows[i] = data + x.keys[key + i];
+        FOVEA_UNROLLED (b, N) {
+          const auto block_of = [&](int i) FOVEA_LAMBDA { return rows[i] + b * Base::block_bytes; };
+          copy_scales<F>(block[b].halves + key, block_of, std::make_integer_sequence<int, 8>{});
         }
-        FOVEA_UNROLLED (b, N) copy_bytes(block[b].halves + key, &bits[b], sizeof(Halves));
       }
     }
     if constexpr (N > 1) gather_scales<1>(x, data, block, end, ahead);
