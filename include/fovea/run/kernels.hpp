@@ -17,10 +17,10 @@ inline Splits choose_splits(const Problem& p, const Sequence& s, Index unit, Ind
   const Range window = visible_keys(p, s, {0, s.q_len}).window;
   const Index first = round_down(window.begin, key_block);
   const Index length = max(window.end - first, 1);
-  // Two for each worker balance better, if each is a whole tile. Over 2^16 keys in one serial sum
-  // would lose precision.
-  const Index wanted =
-      max(clamp(length / longest, ceil_div(64, tasks), ceil_div(128, tasks)), length >> 16);
+  // Two tasks for each worker balance better, if each reads as much as a whole tile of one head.
+  // Over 2^16 keys in one serial sum would lose precision.
+  const Index reads = length * ceil_div(p.shape.kv_heads, tasks) / longest;
+  const Index wanted = max(clamp(reads, ceil_div(64, tasks), ceil_div(128, tasks)), length >> 16);
   const Index count =
       clamp(min(wanted, length / least_keys), 1, most_splits(rows, p.shape.value_dim));
   // As equal as they can be: the schedule takes them to cost the same.
@@ -43,15 +43,16 @@ struct Kernel<Isa, kernel::Flash> {
   static Blocking blocking(const Job& job, const Sequence& s) {
     const Problem& p = job.problem;
     const Index rows = s.q_len * p.group;
-    const Index largest = even_block(rows, row_limit(p.shape));
+    const Index largest = even_block(rows, row_limit(p.shape)), most = min(largest, rows);
     // Long enough to repay a merge, and for a causal mask to leave the splits about equal.
     const Index least_keys = 4 * max(Products::tile_keys, s.q_len);
-    const Splits splits =
-        choose_splits(p, s, Products::tile_keys, Products::tile_keys, least_keys,
-                      p.shape.kv_heads * ceil_div(rows, largest), min(largest, rows));
+    const Splits splits = choose_splits(p, s, Products::tile_keys, Products::tile_keys, least_keys,
+                                        p.shape.kv_heads * ceil_div(rows, largest), most);
     // Larger blocks convert each tile less often; smaller ones balance better.
     const double fair = tasks_per_worker(job, 1, splits.keys) / 4;
-    if (fair >= static_cast<double>(min(largest, rows))) return {p.group, 1, largest, splits};
+    if (fair >= static_cast<double>(most) ||
+        (splits.count > 1 && shares_evenly(job, most, splits.keys)))
+      return {p.group, 1, largest, splits};
     const Index limit =
         max(round_down(static_cast<Index>(fair), Products::panel_rows), 2 * Products::panel_rows);
     return {p.group, 1, even_block(rows, min(limit, largest)), splits};
@@ -111,10 +112,7 @@ struct Kernel<Isa, kernel::Decode> {
     const Index team =
         token_major ? most_heads : min(most_heads, small_pages ? Tuning::paged_heads : 1);
     Index heads = ceil_div(p.shape.kv_heads, ceil_div(p.shape.kv_heads, team));
-    for (; heads > 1; heads = ceil_div(heads, 2)) {
-      const double each = tasks_per_worker(job, heads * rows, splits.keys);
-      if (3 * __builtin_ceil(each) <= 4 * each) break;
-    }
+    while (heads > 1 && !shares_evenly(job, heads * rows, splits.keys)) heads = ceil_div(heads, 2);
     return {p.group, heads, rows, splits};
   }
 

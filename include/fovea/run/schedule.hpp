@@ -22,6 +22,12 @@ inline double tasks_per_worker(const Job& job, Index rows, Index keys) {
   return job.problem.pairs / (job.workers * static_cast<double>(rows * keys));
 }
 
+// Whether equal tasks of this size keep the workers busy for most of the time.
+inline bool shares_evenly(const Job& job, Index rows, Index keys) {
+  const double each = tasks_per_worker(job, rows, keys);
+  return 3 * __builtin_ceil(each) <= 4 * each;
+}
+
 // The tasks of one sequence.
 class SequenceTasks {
  public:
