@@ -5,16 +5,13 @@
 
 #include <atomic>
 #include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <string_view>
-#include <vector>
 
-#include "fovea/interop/ggml_call.hpp"
+#include "attend.hpp"
 
 namespace {
 
-using fovea::ggml::Call;
+namespace llama = fovea::detail::llama;
 
 constexpr const char* name = "Fovea";
 
@@ -23,8 +20,7 @@ std::atomic<std::int64_t> calls_served{0};
 
 struct Context {
   fovea::OpenMP executor;
-  std::vector<char> workspace;
-  fovea::BlockMap map;
+  llama::Scratch scratch;
 };
 
 // llama.cpp's programs list this back end as in use whether or not it gets a node.
@@ -41,35 +37,18 @@ struct Reminder {
 
 Context& context_of(ggml_backend_t backend) { return *static_cast<Context*>(backend->context); }
 
-fovea::ggml::Arguments arguments_of(const ggml_tensor* node) {
-  float numbers[3];
-  std::memcpy(numbers, node->op_params, sizeof numbers);
-  ggml_tensor* const* const in = node->src;
-  return {in[0],      in[1], in[2], in[3], numbers[0], numbers[1],
-          numbers[2], in[4], false, in[5], precision};
-}
-
-fovea::Status attend(Context& context, const ggml_tensor* node) {
-  const fovea::ggml::Arguments arguments = arguments_of(node);
-  // With a few queries, reading the mask for each head costs less than mapping it on one thread.
-  const bool mapped = arguments.mask != nullptr && arguments.q->ne[1] >= 16;
-  if (mapped) {
-    if (auto status = context.map.build(Call::mask_of(arguments)); !status.ok()) return status;
-  }
-  const Call call(arguments, node->data, context.executor.workers(), fovea::Phases::two,
-                  mapped ? &context.map : nullptr);
-  std::vector<char>& memory = context.workspace;
-  if (memory.size() < call.plan().workspace_size()) memory.resize(call.plan().workspace_size());
-  return call.plan().execute(context.executor, {memory.data(), memory.size()});
-}
-
 ggml_status compute(ggml_backend_t backend, ggml_cgraph* graph) try {
+  Context& context = context_of(backend);
   for (int i = 0; i < ggml_graph_n_nodes(graph); ++i) {
     const ggml_tensor* const node = ggml_graph_node(graph, i);
     // The others in a split are views.
     if (node->op != GGML_OP_FLASH_ATTN_EXT || (node->flags & GGML_TENSOR_FLAG_COMPUTE) == 0)
       continue;
-    if (const fovea::Status status = attend(context_of(backend), node); !status.ok()) {
+    const auto arguments = llama::flash_arguments(node, precision);
+    if (!arguments) return GGML_STATUS_FAILED;
+    const fovea::Status status =
+        llama::attend(*arguments, node->data, context.executor, context.scratch);
+    if (!status.ok()) {
       static_cast<void>(std::fprintf(stderr, "%s: %s: %s\n", name, node->name, status.message()));
       return GGML_STATUS_FAILED;
     }
@@ -82,12 +61,9 @@ ggml_status compute(ggml_backend_t backend, ggml_cgraph* graph) try {
 
 // What is declined here goes to ggml's own kernel.
 bool supports(ggml_backend_dev_t /*device*/, const ggml_tensor* node) {
-  if (node->op != GGML_OP_FLASH_ATTN_EXT || node->type != GGML_TYPE_F32) return false;
-  for (int i = 6; i < GGML_MAX_SRC; ++i) {
-    if (node->src[i] != nullptr) return false;  // an input of a later ggml
-  }
-  return ggml_is_contiguous(node) &&
-         Call(arguments_of(node), nullptr, 1, fovea::Phases::one).plan().status().ok();
+  if (node->op != GGML_OP_FLASH_ATTN_EXT) return false;
+  const auto arguments = llama::flash_arguments(node, precision);
+  return arguments && llama::check(*arguments).ok();
 }
 
 ggml_backend_t make_backend(ggml_backend_dev_t device, const char* /*parameters*/) {
@@ -145,14 +121,12 @@ void* find_function(ggml_backend_reg_t /*registry*/, const char* function) {
 }
 
 ggml_backend_reg_t the_registry() {
-  const char* const setting = std::getenv("FOVEA_PRECISION");  // NOLINT(concurrency-mt-unsafe)
-  const std::string_view wanted = setting != nullptr ? setting : "exact";
-  if (wanted != "exact" && wanted != "fast") {
-    static_cast<void>(std::fprintf(stderr, "%s: FOVEA_PRECISION is '%s'; expected exact or fast\n",
-                                   name, setting));
+  const llama::Settings settings = llama::read_settings();
+  if (!settings.error.empty()) {
+    static_cast<void>(std::fprintf(stderr, "%s: %s\n", name, settings.error.c_str()));
     return nullptr;
   }
-  precision = wanted == "fast" ? fovea::Precision::fast : fovea::Precision::exact;
+  precision = settings.precision;
   static ggml_backend_reg registry{
       GGML_BACKEND_API_VERSION,
       {[](ggml_backend_reg_t) { return name; }, [](ggml_backend_reg_t) { return std::size_t{1}; },

@@ -10,7 +10,7 @@ python_environment executorch --upgrade executorch
 python_environment zentorch --upgrade --no-deps zentorch &&
   python_environment zentorch zentorch "torch==$(build/venv-zentorch/bin/python -c \
     'from importlib.metadata import version; print(*version("zentorch").split(".")[:2], "*", sep=".")')"
-python_environment llama numpy && follow docs/llama-cpp.md "Install llama.cpp"
+python_environment llama numpy && follow docs/ggml.md "Install llama.cpp"
 
 set -e
 build_python_module peers

@@ -1,4 +1,4 @@
-"""SmolLM2 in a stock llama.cpp, with and without the back end."""
+"""SmolLM2 in a stock llama.cpp, with and without the back end and fovea-llama."""
 
 import functools
 import json
@@ -39,6 +39,23 @@ def test_fast_precision_keeps_the_perplexity(cache):
     # In q4_0, any change flips codes in later layers, which so few tokens cannot average out.
     if cache != "q4_0":
         assert fast["decode_perplexity"] == pytest.approx(exact["decode_perplexity"], rel=0.005)
+
+
+ONE_LINE = """import ctypes, runpy, sys
+ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+del sys.argv[:2]
+runpy.run_path(sys.argv[0], run_name="__main__")"""
+
+
+@pytest.mark.parametrize("way", ["launcher", "one line"])
+def test_the_drop_in_gives_the_back_ends_result(way):
+    launcher = Path(os.environ["FOVEA_LLAMA"])
+    library = launcher.with_name("libfovea-llama.so")
+    start = [launcher, COMMAND[0]] if way == "launcher" else [COMMAND[0], "-c", ONE_LINE, library]
+    done = subprocess.run([*start, *COMMAND[1:], "perplexity"], capture_output=True, text=True)
+    assert done.stderr.count("Fovea:") == done.stderr.count("Fovea: serving attention") == 1
+    expected = measure("exact", "perplexity", "--cache", "f16")["perplexity"]
+    assert json.loads(done.stdout)["perplexity"] == expected
 
 
 def test_an_unknown_precision_is_refused():

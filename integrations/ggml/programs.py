@@ -1,0 +1,146 @@
+"""Runs llama.cpp's own programs, stock and under fovea-llama in turn, and prints a table."""
+
+import argparse
+import json
+import re
+import socket
+import statistics
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pydoc_data.topics import topics
+
+# English prose that every Python has: its language reference.
+TEXT = " ".join(" ".join(topics.values()).split())
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Side:
+    programs: str
+    model: str
+    launcher: str | None = None
+    threads: int = 2
+
+    def command(self, program: str, *flags: str) -> list[str]:
+        own = [f"{self.programs}/{program}", "-m", self.model, "-t", str(self.threads), *flags]
+        return [self.launcher, *own] if self.launcher else own
+
+    def check(self, log: str) -> None:
+        """A figure counts only if Fovea served every node, and said so once."""
+        said = re.findall(r"Fovea: (not )?serving", log)
+        if said != ([""] if self.launcher else []):
+            raise RuntimeError(f"expected Fovea to say once that it serves, and no more:\n{log}")
+
+    def run(self, program: str, *flags: str) -> tuple[str, str]:
+        done = subprocess.run(self.command(program, *flags), capture_output=True, text=True)
+        if done.returncode != 0:
+            raise RuntimeError(f"{program} failed:\n{done.stderr}")
+        self.check(done.stderr)
+        return done.stdout, done.stderr
+
+
+def bench(side: Side, *flags: str) -> Figures:
+    rows = json.loads(side.run("llama-bench", "-o", "json", "-r", "3", *flags)[0])
+    return {
+        "prompt, tokens/s" if row["n_prompt"] else "generation, tokens/s": statistics.median(
+            row["samples_ts"]
+        )
+        for row in rows
+    }
+
+
+def perplexity(side: Side, *flags: str) -> Figures:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.write(TEXT)
+        file.flush()
+        log = "".join(side.run("llama-perplexity", "-f", file.name, "--chunks", "8", *flags))
+    return {"perplexity": float(re.findall(r"PPL = ([\d.]+)", log)[0])}
+
+
+def _wait_for(url: str, server: "subprocess.Popen[bytes]") -> None:
+    for _ in range(600):
+        if server.poll() is not None:
+            raise RuntimeError(f"llama-server ended with status {server.returncode}")
+        try:
+            urllib.request.urlopen(url).close()
+            return
+        except OSError:
+            time.sleep(0.1)
+    raise RuntimeError("llama-server did not start in a minute")
+
+
+def serve(side: Side, *flags: str) -> Figures:
+    """Four requests at once, each of 700 tokens and 64 more to generate."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+
+    def post(path: str, **body: object) -> list[int]:
+        with urllib.request.urlopen(url + path, json.dumps(body).encode()) as reply:
+            return list(json.load(reply)["tokens"])
+
+    def complete(prompt: list[int]) -> list[int]:
+        options = {"n_predict": 64, "temperature": 0, "ignore_eos": True, "return_tokens": True}
+        return post("/completion", prompt=prompt, **options)
+
+    command = side.command("llama-server", "--host", "127.0.0.1", "--port", str(port), *flags)
+    with tempfile.TemporaryFile("w+") as log:
+        with subprocess.Popen(command, stdout=log, stderr=log) as server:
+            try:
+                _wait_for(url + "/health", server)
+                tokens = post("/tokenize", content=TEXT[:30000])
+                prompts = [tokens[700 * i : 700 * (i + 1)] for i in range(4)]
+                start = time.perf_counter()
+                with ThreadPoolExecutor(4) as pool:
+                    replies = list(pool.map(complete, prompts))
+                seconds = time.perf_counter() - start
+            finally:
+                server.terminate()
+        log.seek(0)
+        side.check(log.read())
+    if [len(reply) for reply in replies] != [64] * 4:
+        raise RuntimeError(f"expected 64 tokens in each reply; got {replies}")
+    return {"seconds": seconds}
+
+
+DEEP = ("-d", "4096", "-n", "32")
+Q8 = ("-ctk", "q8_0", "-ctv", "q8_0")
+CASES: dict[str, tuple[Callable[..., Figures], tuple[str, ...]]] = {
+    "f16": (bench, DEEP),
+    "q8_0": (bench, DEEP + Q8),
+    "unfused": (bench, (*DEEP, "-fa", "0")),
+    "shallow": (bench, ("-p", "0")),
+    "server": (serve, ()),
+    "perplexity": (perplexity, ()),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("programs", help="the folder with llama-bench and llama-server")
+    parser.add_argument("model")
+    parser.add_argument("--launcher", default="build/llama/fovea-llama")
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--rounds", type=int, default=3, help="the median counts")
+    parser.add_argument("--threads", type=int, default=2)
+    flags = parser.parse_args()
+    side = partial(Side, flags.programs, flags.model, threads=flags.threads)
+    print("| Case | Figure | Stock | Fovea | Ratio |\n|---|---|---|---|---|")
+    for name in flags.cases:
+        measure, given = CASES[name]
+        sides = side(), side(flags.launcher)
+        rounds = [[measure(x, *given) for x in sides] for _ in range(flags.rounds)]
+        for figure in rounds[0][0]:
+            stock, ours = (statistics.median(r[i][figure] for r in rounds) for i in range(2))
+            row = f"| {name} | {figure} | {stock:.5g} | {ours:.5g} | {ours / stock:.3f} |"
+            print(row, flush=True)
+
+
+if __name__ == "__main__":
+    main()
