@@ -3,14 +3,14 @@ import pytest
 
 @pytest.fixture
 def served(monkeypatch):
-    """The (k, v) of each call that the transformers adapter passes to Fovea."""
-    import fovea.transformers
+    """The keys and values of each call that an adapter passes to Fovea."""
+    from fovea.torch import _operator
 
-    calls = []
+    calls, compute = [], _operator.compute
 
-    def counting(q, k, v, out, **options):
-        calls.append((k, v))
-        fovea.attention(q, k, v, out, **options)
+    def counting(query, key, value, *rest):
+        calls.append((key, value))
+        return compute(query, key, value, *rest)
 
-    monkeypatch.setattr(fovea.transformers, "attention", counting)
+    monkeypatch.setattr(_operator, "compute", counting)
     return calls

@@ -19,8 +19,7 @@ def inputs_for(model, padding=0):
     return {"input_ids": ids * mask, "attention_mask": mask}
 
 
-@torch.no_grad()
-def forward(model, padding=0, **options):
+def tracked_forward(model, padding=0, **options):
     inputs = inputs_for(model, padding)
     if not padding:
         del inputs["attention_mask"]
@@ -28,6 +27,9 @@ def forward(model, padding=0, **options):
         inputs["decoder_input_ids"] = inputs["input_ids"][:1, :9].repeat(2, 1)
     torch.manual_seed(0)  # Reformer hashes at random
     return model(**inputs, **options).logits
+
+
+forward = torch.no_grad()(tracked_forward)
 
 
 def generate(model, padding=0, **options):
@@ -44,8 +46,8 @@ def generate(model, padding=0, **options):
     return torch.stack(result.logits)
 
 
-def fovea_cache(model, **options):
-    cache = FoveaCache(model.config, 4 * (TOKENS + STEPS), **options)
+def fovea_cache(model, capacity=4 * (TOKENS + STEPS), **options):
+    cache = FoveaCache(model.config, capacity, **options)
     return EncoderDecoderCache(cache, DynamicCache()) if model.config.is_encoder_decoder else cache
 
 

@@ -76,8 +76,33 @@ def test_whisper_cross_attention(served):
     assert len(served) == model.config.encoder_layers + 2 * model.config.decoder_layers
 
 
-def test_training_is_refused():
-    model = random_model("gemma3")
+@pytest.mark.parametrize("output_attentions", [False, True])
+@pytest.mark.parametrize("padding", [0, 7])
+@pytest.mark.parametrize("name", CONFIGS)
+def test_gradients_are_eagers(served, name, padding, output_attentions):
+    model = random_model(name)
+    ids, mask = torch.randint(3, 128, (2, 20)), torch.ones(2, 20).long()
+    mask[1, :padding] = 0
+    found = []
+    for implementation in ("eager", "fovea"):
+        model.set_attn_implementation(implementation)
+        result = model(ids, attention_mask=mask, labels=ids, output_attentions=output_attentions)
+        loss = result.loss + sum(x.square().mean() for x in result.attentions or ())
+        found.append(torch.autograd.grad(loss, [*model.parameters(), *(result.attentions or ())]))
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+    assert len(served) == (0 if output_attentions else SMALL["num_hidden_layers"])
+
+
+def test_a_tangent_is_refused():
+    model = random_model("gemma3").requires_grad_(False)
     model.set_attn_implementation("fovea")
-    with pytest.raises(ValueError, match="no dropout or gradients"):
-        model(torch.ones(1, 3).long())
+    dual = torch.autograd.forward_ad
+    with dual.dual_level(), pytest.raises(ValueError, match=r"Fovea.*forward-mode"):
+        model(inputs_embeds=dual.make_dual(*torch.randn(2, 1, 3, 64)))
+
+
+def test_dropout_is_refused():
+    config = transformers.Gemma3TextConfig(**SMALL, attention_dropout=0.1)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="fovea")
+    with pytest.raises(ValueError, match="no dropout"):
+        model.train()(torch.ones(1, 3).long())

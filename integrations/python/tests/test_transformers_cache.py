@@ -1,11 +1,12 @@
 """FoveaCache, against transformers' default cache."""
 
 import copy
+import random
 
 import pytest
 import torch
 from fovea.transformers import FoveaCache
-from model_runs import agree, fovea_cache, generate, twins
+from model_runs import agree, fovea_cache, generate, inputs_for, twins
 from transformers import DynamicCache, EncoderDecoderCache
 
 LAYOUTS = {"k_layout": "BSHD", "v_layout": "BHDS"}
@@ -19,9 +20,10 @@ def test_past_the_window(name):
     assert any(cache.is_sliding)
 
 
+@pytest.mark.parametrize("capacity", [160, None])
 @pytest.mark.parametrize("method", ["lookup", "assistant", "beams"])
 @pytest.mark.parametrize("name", ["llama", "gemma3_text"])
-def test_ways_of_generating(name, method):
+def test_ways_of_generating(name, method, capacity):
     eager, model = twins(name)
     options = {
         "lookup": {"prompt_lookup_num_tokens": 3},
@@ -30,7 +32,7 @@ def test_ways_of_generating(name, method):
     }[method]
     prompt = torch.arange(3, 128, 2).repeat(1, 2)  # so that many tokens have a sequel to look up
     options |= {"input_ids": prompt, "attention_mask": torch.ones_like(prompt)}
-    cache = FoveaCache(model.config, 160, **LAYOUTS)
+    cache = FoveaCache(model.config, capacity, **LAYOUTS)
     assert agree(generate(model, **options, cache=cache), generate(eager, **options))
 
 
@@ -71,6 +73,111 @@ def test_changes_keep_the_tokens_and_the_layouts(change):
     for cache in (copy.deepcopy(ours), ours):
         torch.testing.assert_close(cache.update(*new, 0), expected, atol=0, rtol=0)
     assert ours.layers[0].values.mT.is_contiguous()
+
+
+def held(layer):
+    return layer.keys.untyped_storage().nbytes() // layer.keys[:, :, :1].nbytes
+
+
+@pytest.mark.parametrize("records", [False, True])
+@pytest.mark.parametrize("name", ["llama", "mistral"])
+def test_a_growing_cache_shows_the_right_tokens_through_any_steps(name, records):
+    cache = FoveaCache(twins(name)[0].config, **LAYOUTS)
+    layer, draw = cache.layers[0], random.Random(0)
+    if records:
+        cache.activate_past_recording()
+    tokens, moves = torch.empty(2, 1, 2, 0, 16), 0
+    for _ in range(600):
+        new, before = torch.randn(2, 1, 2, draw.choice([1] * 9 + [5, 200]), 16), tokens.shape[3]
+        memory = layer.keys.untyped_storage() if before else None
+        visible, first = cache.get_mask_sizes(new.shape[3], 0)
+        shown, tokens = torch.stack(cache.update(*new, 0)), torch.cat([tokens, new], 3)
+        assert torch.equal(shown, tokens[:, :, :, first:]) and shown.shape[3] == visible
+        moves += before and layer.keys.untyped_storage().data_ptr() != memory.data_ptr()
+        if layer.is_sliding and not records:
+            assert held(layer) < 300
+        if draw.random() < 0.3:
+            count = draw.randint(0, new.shape[3] if records else min(new.shape[3], 64))
+            cache.crop(-count)
+            tokens = tokens[:, :, :, : tokens.shape[3] - count]
+        assert cache.get_seq_length() == tokens.shape[3]
+    assert tokens.shape[3] > 5000
+    assert moves < (120 if layer.is_sliding else 25)
+
+
+def test_a_long_prompt_leaves_little_more_than_the_window():
+    cache = FoveaCache(twins("mistral", sliding_window=4096)[0].config)
+    cache.activate_past_recording()
+    cache.reset()
+    cache.update(*torch.randn(2, 1, 2, 9000, 16), 0)
+    assert held(cache.layers[0]) == (4095 + 64) * 5 // 4
+
+
+def test_a_crop_past_what_a_window_keeps_is_refused_in_every_layer():
+    cache = FoveaCache(twins("gemma3_text")[0].config)
+    cache.layers.sort(key=lambda layer: layer.is_sliding)
+    for index in range(len(cache.layers)):
+        cache.update(*torch.randn(2, 1, 2, 500, 16), index)
+    with pytest.raises(ValueError, match=r"FoveaCache.*activate_past_recording"):
+        cache.crop(-65)
+    assert {layer.get_seq_length() for layer in cache.layers} == {500}
+    cache.crop(-64)
+    cache.crop(-436)
+    assert cache.update(*torch.randn(2, 3, 2, 2, 16), len(cache.layers) - 1)[0].shape[:3] == (
+        3,
+        2,
+        2,
+    )
+
+
+@pytest.mark.parametrize("beams", [1, 2])
+@pytest.mark.parametrize("dtype", ["f16", torch.bfloat16, "q8_0"], ids=str)
+def test_fovea_reads_a_narrow_cache_in_place_and_a_model_reads_a_copy(served, dtype, beams):
+    eager, model = twins("mistral", head_dim=32)
+    exact = generate(eager, num_beams=beams)
+    on_eager, on_fovea = (
+        generate(x, num_beams=beams, cache=FoveaCache(x.config, dtype=dtype))
+        for x in (eager, model)
+    )
+    assert served and all(x.recipe.built is None for pair in served for x in pair)
+    # A last bit in one layer can change a rounding in the next.
+    error = (on_eager[0] - exact[0]).norm()
+    assert 0 < error < 0.1 * exact[0].norm()
+    assert (on_fovea[0] - on_eager[0]).norm() < error / 2
+    assert (on_fovea - on_eager).norm() < 0.1 * exact.norm()
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"dtype": "q9"}, "expected one of f32, f16, bf16, q8_0"),
+        ({"dtype": torch.uint8}, "expected one of"),
+        ({"dtype": "q8_0", "v_layout": "BHDS"}, "expected BSHD or BHSD"),
+        ({"dtype": "q8_0"}, "multiple of 32; got 16"),
+    ],
+)
+def test_a_format_that_it_cannot_store_is_named(options, text):
+    with pytest.raises(ValueError, match=text):
+        FoveaCache(twins("llama")[0].config, **options).update(*torch.randn(2, 1, 2, 1, 16), 0)
+
+
+@pytest.mark.parametrize("dtype", [None, "f16"])
+def test_with_gradients_on_it_runs_forward_and_refuses_backward(dtype):
+    eager, model = twins("llama")
+    inputs = inputs_for(model)
+    logits = model(**inputs, cache=FoveaCache(model.config, dtype=dtype)).logits
+    torch.testing.assert_close(logits, eager(**inputs).logits, atol=0.05, rtol=0)
+    with pytest.raises(RuntimeError, match="FoveaCache keeps no gradients"):
+        logits.sum().backward()
+
+
+def test_it_outlives_inference_mode():
+    cache = FoveaCache(twins("llama")[0].config)
+    tokens = torch.randn(2, 2, 2, 5, 16)
+    with torch.inference_mode():
+        cache.update(*tokens, 0)
+    cache.reorder_cache(torch.tensor([1, 0]))
+    assert torch.equal(cache.layers[0].keys, tokens[0].flip(0))
 
 
 def test_a_refusal_loses_nothing():

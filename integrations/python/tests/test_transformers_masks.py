@@ -2,9 +2,11 @@
 
 import itertools
 
-import fovea.transformers
+import fovea.transformers  # noqa: F401
 import pytest
 import torch
+from fovea.torch import _operator
+from fovea.torch._rule import EVERYTHING
 from model_runs import agree, forward, generate, twins
 from transformers import AttentionInterface, AttentionMaskInterface, masking_utils
 
@@ -21,13 +23,13 @@ def seeded():
 @pytest.fixture
 def options(monkeypatch):
     """The options of each call to Fovea."""
-    calls = []
+    calls, compute = [], _operator.compute
 
-    def recording(*tensors, **given):
-        calls.append(given)
-        fovea.attention(*tensors, **given)
+    def recording(query, key, value, mask, sinks, given):
+        calls.append({"rule": given.rule, "dense_mask": mask})
+        return compute(query, key, value, mask, sinks, given)
 
-    monkeypatch.setattr(fovea.transformers, "attention", recording)
+    monkeypatch.setattr(_operator, "compute", recording)
     return calls
 
 
@@ -48,7 +50,7 @@ def test_no_mask_of_queries_by_keys_is_built(monkeypatch, options, name, task, p
     if task != "masked":
         generate(model, padding)
         generate(model, padding, cache_implementation="static")
-    assert any(call["mask"] is not None for call in options)
+    assert any(call["rule"] != EVERYTHING for call in options)
     assert all(call["dense_mask"] is None or call["dense_mask"].shape[2] == 1 for call in options)
 
 
@@ -135,7 +137,7 @@ def test_without_a_mask_another_caller_gets_sdpas_causality(is_causal):
     [
         ({"attention_mask": torch.zeros(3, 6)}, "cannot broadcast"),
         ({"attention_mask": torch.zeros(3, 5, dtype=torch.int32)}, "element type"),
-        ({"attention_mask": torch.zeros(3, 5, requires_grad=True)}, "gradients"),
+        ({"position_bias": torch.zeros(3, 6)}, "cannot broadcast"),
         ({"query": torch.zeros(3, 2, 3, 8)}, "batch"),
         ({"query": torch.zeros(2, 2, 3, 8, dtype=torch.float64)}, "element type"),
         ({"sliding_window": 2}, "sliding_window"),

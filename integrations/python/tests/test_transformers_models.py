@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 import transformers
-from model_runs import TOKENS, agree, forward, generate, inputs_for, twins
+from model_runs import TOKENS, agree, forward, generate, inputs_for, tracked_forward, twins
 from tiny_models import build, first_that_runs
 
 
@@ -63,6 +63,33 @@ def test_inference_mode_and_compile():
         assert agree(generate(model, 4), generate(eager, 4))
     model.compile(backend="eager")
     assert agree(forward(model, 4), forward(eager, 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "task"), [("mistral", "causal"), ("gemma2", "causal"), ("t5", "seq2seq")]
+)
+def test_one_whole_graph(served, name, task):
+    eager, model = twins(name, task)
+    inputs = inputs_for(model, 4) | {"use_cache": False}
+    if task == "seq2seq":
+        inputs["decoder_input_ids"] = inputs["input_ids"][:, :5].clone()
+    expected = eager(**inputs).logits
+    torch.compiler.reset()
+    for run in (
+        torch.compile(model, fullgraph=True, backend="aot_eager"),
+        torch.export.export(model, (), inputs).module(),
+    ):
+        served.clear()
+        assert agree(run(**inputs).logits, expected)
+        assert len(served) >= 4
+
+
+def test_a_position_bias_gets_its_gradient():
+    expected, actual = (
+        torch.autograd.grad(tracked_forward(model, 4).square().mean(), list(model.parameters()))
+        for model in twins("t5", "seq2seq")
+    )
+    assert all(map(agree, actual, expected))
 
 
 @pytest.mark.parametrize("name", ["bloom", "xglm", "gpt_neo", "git", "mamba"])

@@ -3,26 +3,14 @@
 import warnings
 from collections import defaultdict
 
-import fovea.transformers
 import pytest
 import transformers
-from model_runs import agree, default_cache, forward, fovea_cache, generate
+from fovea.torch import _kernel, _operator
+from model_runs import agree, default_cache, forward, fovea_cache, generate, tracked_forward
 from tiny_models import TASKS, build, first_that_runs
 
 # Only these may be refused, and only for this reason.
-REFUSED = dict.fromkeys(
-    [
-        "inkling_text",
-        "inkling2_text",
-        "inkling2_loop_text",
-        "longt5",
-        "mt5",
-        "switch_transformers",
-        "t5",
-        "umt5",
-    ],
-    "position_bias",
-)
+REFUSED = dict.fromkeys(["inkling2_text", "inkling2_loop_text"], "sinks")
 # So that types cannot drop out unseen, when the rules for shrinking them go out of date.
 FEWEST_RIGHT = 250
 
@@ -30,6 +18,7 @@ FEWEST_RIGHT = 250
 FORWARD = {
     "plain": (forward, forward),
     "padded": (lambda model: forward(model, 4),) * 2,
+    "with gradients on": (lambda model: tracked_forward(model, 4),) * 2,
 }
 GENERATE = {
     "default cache": (lambda model: generate(model, 4),) * 2,
@@ -39,17 +28,22 @@ GENERATE = {
         lambda model: generate(model, 4, cache=default_cache(model)),
         lambda model: generate(model, 4, cache=fovea_cache(model)),
     ),
+    "FoveaCache, growing": (
+        lambda model: generate(model, 4, cache=default_cache(model)),
+        lambda model: generate(model, 4, cache=fovea_cache(model, None)),
+    ),
 }
 
 
 def notices_a_fault(model, expected):
     """Whether the comparison fails when attention's scale is a tenth too large."""
 
-    def faulty(q, k, v, out, scale, **options):
-        fovea.attention(q, k, v, out, scale=1.1 * (scale or q.shape[3] ** -0.5), **options)
+    def faulty(query, key, value, mask, sinks, options):
+        scale = 1.1 * (options.scale or query.shape[3] ** -0.5)
+        return _kernel.compute(query, key, value, mask, sinks, options._replace(scale=scale))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fovea.transformers, "attention", faulty)
+        patch.setattr(_operator, "compute", faulty)
         return not agree(forward(model), expected)
 
 
@@ -71,12 +65,9 @@ def verdict(model_type, task, served, passed):
             if not agree(on_fovea(model), expected):
                 return f"wrong: {name}"
         except Exception as error:
-            if (
-                "Fovea" in str(error)
-                and model_type in REFUSED
-                and REFUSED[model_type] in str(error)
-            ):
-                return f"refused for {REFUSED[model_type]}"
+            reason = REFUSED.get(model_type)
+            if reason and "Fovea" in str(error) and reason in str(error):
+                return f"refused for {reason}"
             return f"wrong: {name} raises {error!r}"
         passed[name] += 1
     if not served:

@@ -1,4 +1,4 @@
-"""A cache for transformers that is allocated once, and written by fovea.append."""
+"""A cache for transformers that is written in place, by fovea.append."""
 
 import warnings
 from typing import Any
@@ -12,126 +12,44 @@ from transformers.cache_utils import (
     DynamicSlidingWindowLayer,
 )
 
-from .. import append
+from ._layer import Layer, Pair
+from ._storage import Format
 
-_Pair = tuple[torch.Tensor, torch.Tensor]
-
-
-class _Layer(CacheLayerMixin):
-    is_croppable = True
-
-    def __init__(
-        self,
-        capacity: int,
-        layouts: tuple[str, str],
-        dtype: torch.dtype | None,
-        window: int | None,
-        read_directly: bool,
-    ) -> None:
-        # The base's constructor only sets what are properties here.
-        self.capacity = capacity
-        self.layouts = layouts
-        self.storage_dtype = dtype
-        self.sliding_window = window
-        self.is_sliding = window is not None
-        self.read_directly = read_directly
-        self.memory: tuple[torch.Tensor, ...] = ()
-        self.cumulative_length = 0
-
-    def _shown(self, which: int) -> torch.Tensor | None:
-        """The whole allocation, as in a StaticCache, unless the model attends to it as it is."""
-        if not self.memory:
-            return None
-        return self.memory[which][:, :, : self.cumulative_length if self.read_directly else None]
-
-    keys = property(lambda self: self._shown(0))
-    values = property(lambda self: self._shown(1))
-    is_initialized = property(lambda self: bool(self.memory))
-
-    def _allocate(self, *likes: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        """Memory in the order of each layout, seen as transformers expects it: BHSD."""
-        pair = []
-        for like, layout in zip(likes, self.layouts, strict=True):
-            sizes = dict(zip("BHSD", like.shape, strict=True), S=self.capacity)
-            memory = like.new_empty([sizes[axis] for axis in layout], dtype=self.storage_dtype)
-            pair.append(memory.permute([layout.index(axis) for axis in "BHSD"]))
-        return tuple(pair)
-
-    def _store(self, keys: torch.Tensor, values: torch.Tensor, position: int) -> None:
-        memory = self.memory
-        # With no tokens to keep, the next ones may have any batch size.
-        if not memory or (position == 0 and len(memory[0]) != len(keys)):
-            memory = self._allocate(keys, values)
-        try:
-            append(memory[0], memory[1], keys, values, position)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"FoveaCache cannot store these tokens: {error}") from None
-        self.memory, self.cumulative_length = memory, position + keys.shape[2]
-
-    def _first_visible(self) -> int:
-        """Some models, such as Moshi, have no window in their mask, and leave it to the cache."""
-        if self.sliding_window is None:
-            return 0
-        return max(self.cumulative_length - self.sliding_window + 1, 0)
-
-    def lazy_initialization(self, key_states: torch.Tensor, value_states: torch.Tensor) -> None:
-        self.memory = self._allocate(key_states, value_states)
-
-    def update(
-        self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
-    ) -> _Pair:
-        first = self._first_visible()
-        self._store(key_states, value_states, self.cumulative_length)
-        keys, values = (x[:, :, first : self.cumulative_length] for x in self.memory)
-        return keys, values
-
-    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
-        first = self._first_visible()
-        return self.cumulative_length + query_length - first, first
-
-    def get_seq_length(self) -> int:
-        return self.cumulative_length
-
-    def get_max_length(self) -> int:
-        return self.capacity
-
-    def reset(self) -> None:
-        self.cumulative_length = 0
-
-    def crop(self, tokens_to_remove: int) -> None:
-        if tokens_to_remove > 0:
-            raise ValueError(f"FoveaCache.crop(-n) removes n tokens; got {tokens_to_remove}")
-        self.cumulative_length = max(self.cumulative_length + int(tokens_to_remove), 0)
-
-    def batch_select_indices(self, indices: Any) -> None:
-        if self.cumulative_length:
-            keys, values = (x[:, :, : self.cumulative_length][indices, ...] for x in self.memory)
-            self._store(keys, values, 0)
-
-    reorder_cache = batch_select_indices
-
-    def batch_repeat_interleave(self, repeats: int) -> None:
-        if self.cumulative_length:
-            self.batch_select_indices(torch.arange(len(self.memory[0])).repeat_interleave(repeats))
+_FORMATS: dict[str, Format] = {
+    "f32": torch.float32,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "q8_0": "q8_0",
+}
 
 
 class FoveaCache(Cache):
-    """A cache that is allocated once, in the layouts given, and written only by fovea.append.
+    """A cache in the layouts and the format given, which does not copy itself at each step.
 
+    It grows, and a window layer keeps little more than its window. With a capacity, it is
+    allocated once and keeps every token. `dtype` is a torch dtype, "f32", "f16", "bf16" or "q8_0".
     A layer with any other state than keys and values stays as transformers' default cache has it.
     """
 
     def __init__(
         self,
         config: Any,
-        capacity: int,
+        capacity: int | None = None,
         k_layout: str = "BHSD",
         v_layout: str = "BHSD",
-        dtype: torch.dtype | None = None,
+        dtype: Format = None,
     ) -> None:
         layouts = (k_layout, v_layout)
         if not set(layouts) <= {"BSHD", "BHSD", "BHDS"}:
             raise ValueError(f"the layouts are {layouts}; expected BSHD, BHSD or BHDS")
+        if isinstance(dtype, str):
+            if dtype not in _FORMATS:
+                raise ValueError(f"dtype is {dtype!r}; expected one of {', '.join(_FORMATS)}")
+            dtype = _FORMATS[dtype]
+        elif dtype is not None and dtype not in _FORMATS.values():
+            raise ValueError(f"dtype is {dtype}; expected one of {', '.join(_FORMATS)}")
+        if dtype == "q8_0" and "BHDS" in layouts:
+            raise ValueError(f"the layouts are {layouts}; expected BSHD or BHSD for q8_0")
         text = config.get_text_config(decoder=True)
         self._needs_a_pair = bool(
             config.is_encoder_decoder or getattr(text, "add_cross_attention", False)
@@ -142,7 +60,7 @@ class FoveaCache(Cache):
         for index, layer in enumerate(layers):
             if type(layer) in (DynamicLayer, DynamicSlidingWindowLayer):
                 window = layer.sliding_window if layer.is_sliding else None
-                layers[index] = _Layer(capacity, layouts, dtype, window, crosses)
+                layers[index] = Layer(capacity, layouts, dtype, window, crosses)
             elif isinstance(layer, CacheLayerMixin):
                 warnings.warn(
                     f"FoveaCache keeps transformers' {type(layer).__name__}, to which its capacity,"
@@ -158,7 +76,7 @@ class FoveaCache(Cache):
         layer_idx: int,
         *args: Any,
         **kwargs: Any,
-    ) -> _Pair:
+    ) -> Pair:
         # Given a single cache, such a model appends the encoder's keys to the decoder's.
         if self._needs_a_pair and layer_idx == self._last_written:
             raise ValueError(
@@ -166,13 +84,19 @@ class FoveaCache(Cache):
                 "pass EncoderDecoderCache(FoveaCache(...), DynamicCache())"
             )
         self._last_written = layer_idx
-        stored: _Pair = super().update(key_states, value_states, layer_idx, *args, **kwargs)
+        stored: Pair = super().update(key_states, value_states, layer_idx, *args, **kwargs)
         return stored
 
     def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[int, int]:
         self._last_written = None  # a new step, which matters if there is only one layer
         sizes: tuple[int, int] = super().get_mask_sizes(query_length, layer_idx)
         return sizes
+
+    def crop(self, tokens_to_remove: int) -> None:
+        for layer in self.layers:  # every layer is cropped, or none is
+            if isinstance(layer, Layer):
+                layer.length_after_crop(tokens_to_remove)
+        super().crop(tokens_to_remove)
 
     def reset(self) -> None:
         self._last_written = None

@@ -36,7 +36,7 @@ _IN_THE_MASK = _names("""
 
 _HARMLESS = _SWITCHES | _OTHER_INPUTS
 _REASONS = {
-    "position_bias": "it adds no relative position bias",
+    "sinks": "its sinks are one for each head, not for each token",
     "block_indices": "it cannot attend to chosen blocks of keys",
 } | dict.fromkeys(_IN_THE_MASK, "it needs an attention mask that says the same")
 

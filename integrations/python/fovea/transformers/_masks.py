@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import torch
 from transformers import masking_utils as stock
 
-from .. import Mask
-from ._lazy import LazyMask, Recipe
+from ..torch._lazy import LazyTensor, Recipe
+from ..torch._rule import CAUSAL, EVERYTHING, UNBOUNDED, Rule
+from ..torch._shapes import broadcasts
 
 
 class Visibility(NamedTuple):
-    rule: Mask | None = None
+    rule: Rule = EVERYTHING
     q_pos: int = 0
     dense: torch.Tensor | None = None
     may_blind: bool = False  # it may hide every key from a query, where eager's mask is finite
@@ -36,22 +37,18 @@ def _alike(given: Any, known: Any) -> bool:
     return type(given) is type(known) and given == known
 
 
-def _rule_of(function: Any, size: int | None) -> tuple[Mask, int] | None:
-    """The rule that a mask function follows, and the period with which it repeats over the keys."""
-    known = [
-        (stock.causal_mask_function, Mask.causal(), 1),
-        (stock.bidirectional_mask_function, Mask.none(), 1),
-    ]
+def _rule_of(function: Any, size: int | None) -> Rule | None:
+    known = [(stock.causal_mask_function, CAUSAL), (stock.bidirectional_mask_function, EVERYTHING)]
     if isinstance(size, int) and size > 0:
         known += [
-            (stock.sliding_window_causal_mask_function(size), Mask.sliding_window(size), 1),
-            (stock.sliding_window_bidirectional_mask_function(size), Mask.window(size, size), 1),
-            (stock.chunked_causal_mask_function(size, torch.tensor(0)), Mask.chunked(size), size),
+            (stock.sliding_window_causal_mask_function(size), Rule(size - 1, 0)),
+            (stock.sliding_window_bidirectional_mask_function(size), Rule(size, size)),
+            (stock.chunked_causal_mask_function(size, torch.tensor(0)), Rule(UNBOUNDED, 0, size)),
         ]
     no_images = stock.blockwise_overlay(torch.tensor(-1))
-    for plain, rule, period in known:
+    for plain, rule in known:
         if _alike(function, plain) or _alike(function, stock.or_masks(plain, no_images)):
-            return rule, period
+            return rule
     return None
 
 
@@ -75,15 +72,15 @@ class _MaskRecipe(Recipe):
     def boolean(self) -> torch.Tensor:
         return stock.sdpa_mask(**self.arguments, allow_is_causal_skip=False)
 
-    def visibility(self, mask: LazyMask) -> Visibility:
+    def visibility(self, mask: LazyTensor) -> Visibility:
         _, _, rows, columns = mask.part
         first_key = self.arguments["kv_offset"] + columns.start
         q_pos = self.arguments["q_offset"] + rows.start - first_key
-        if self.rule is None or first_key % self.rule[1] or q_pos < 0:
+        if self.rule is None or first_key % (self.rule.chunk or 1) or q_pos < 0:
             return Visibility(dense=mask.part_of(self.boolean), may_blind=True)
         padding = None if self.padding is None else mask.part_of(self.padding)
         may_blind = padding is not None or q_pos + len(rows) > len(columns)
-        return Visibility(self.rule[0], q_pos, padding, may_blind)
+        return Visibility(self.rule, q_pos, padding, may_blind)
 
 
 def make_mask(
@@ -118,7 +115,9 @@ def make_mask(
         size = arguments.get("local_size")
         if (tokens is None or tokens.all()) and (size is None or kv_length < size):
             return None
-    return LazyMask(recipe, tuple(map(range, (batch_size, 1, q_length, kv_length))), dtype, device)
+    return LazyTensor(
+        recipe, tuple(map(range, (batch_size, 1, q_length, kv_length))), dtype, device
+    )
 
 
 def _skippable(mask: torch.Tensor) -> torch.Tensor:
@@ -132,17 +131,29 @@ def _skippable(mask: torch.Tensor) -> torch.Tensor:
     return mask.masked_fill((mask == lowest) & sees_a_key, -torch.inf)
 
 
-def visibility_of(mask: torch.Tensor, scores: tuple[int, int, int, int]) -> Visibility:
-    """Fovea's options for a mask that broadcasts to scores of this shape."""
+def _four_axes(mask: torch.Tensor, scores: tuple[int, ...]) -> tuple[int, ...]:
     if not isinstance(mask, torch.Tensor):
         raise ValueError(f"Fovea needs a tensor for a mask; got a {type(mask).__name__}")
-    shape = (1,) * (4 - mask.ndim) + tuple(mask.shape)
-    if len(shape) > 4 or any(n not in (1, full) for n, full in zip(shape, scores, strict=True)):
+    shape: tuple[int, ...] = (1,) * (4 - mask.ndim) + tuple(mask.shape)
+    if not broadcasts(shape, scores):
         raise ValueError(f"Fovea cannot broadcast a mask of {tuple(mask.shape)} to {scores}")
-    if isinstance(mask, LazyMask):
+    return shape
+
+
+def visibility_of(mask: torch.Tensor, scores: tuple[int, ...]) -> Visibility:
+    """Fovea's options for a mask that broadcasts to scores of this shape."""
+    shape = _four_axes(mask, scores)
+    if isinstance(mask, LazyTensor):
         recipe = mask.recipe
         if isinstance(recipe, _MaskRecipe) and recipe.built is None and shape[2:] == scores[2:]:
             return recipe.visibility(mask)
-    if torch.is_grad_enabled() and mask.requires_grad:
-        raise ValueError("Fovea has no gradients for a mask: use torch.no_grad()")
-    return Visibility(dense=_skippable(mask.detach().view(shape)).expand(-1, -1, -1, scores[3]))
+    return Visibility(dense=_skippable(mask.view(shape)))
+
+
+def with_bias(seen: Visibility, bias: torch.Tensor, scores: tuple[int, ...]) -> Visibility:
+    """Adds a relative position bias to the dense mask. The rule still skips what it hides."""
+    bias = bias.view(_four_axes(bias, scores))
+    if seen.dense is not None:
+        is_bias = seen.dense.is_floating_point()
+        bias = bias + seen.dense if is_bias else torch.where(seen.dense, bias, -torch.inf)
+    return Visibility(seen.rule, seen.q_pos, bias, seen.may_blind)

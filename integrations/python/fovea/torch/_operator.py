@@ -1,0 +1,97 @@
+"""The operator fovea::attention, which autograd, torch.compile and torch.export can see."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+
+from ._kernel import Options, Result, allocate, compute
+from ._rule import Rule
+from ._stock import recompute
+
+# Five tensors, then the fields of Options. Weights that are not wanted are an empty tensor.
+torch.library.define(
+    "fovea::attention",
+    "(Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? sinks, float? scale,"
+    " float softcap, int[] rule, SymInt q_pos, bool may_blind, str order, bool weights,"
+    " str kernel) -> (Tensor, Tensor)",
+    tags=torch.Tag.pt2_compliant_tag,
+)
+_TENSORS = 5
+
+
+def _options(arguments: tuple[Any, ...]) -> Options:
+    options = Options(*arguments[_TENSORS:])
+    return options._replace(rule=Rule(*options.rule))
+
+
+def _pair(out: torch.Tensor, weights: torch.Tensor | None) -> Result:
+    return out, out.new_empty(0) if weights is None else weights
+
+
+def _on_cpu(*arguments: Any) -> Result:
+    query, key, value, mask, sinks = arguments[:_TENSORS]
+    return _pair(*compute(query, key, value, mask, sinks, _options(arguments)))
+
+
+def _fake(*arguments: Any) -> Result:
+    return _pair(*allocate(arguments[0], arguments[2], _options(arguments)))
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.save_for_backward(*inputs[:_TENSORS])
+    ctx.options = _options(inputs)
+
+
+def _backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    wanted = [i for i, needed in enumerate(ctx.needs_input_grad) if needed]
+    again = torch.is_grad_enabled()
+    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        # Aliases, because one tensor may be several of the arguments.
+        inputs = [None if x is None else x.view_as(x) for x in ctx.saved_tensors]
+        for i in wanted:
+            inputs[i].requires_grad_()
+        outputs = recompute(ctx.options, *inputs)
+        pairs = [(x, g) for x, g in zip(outputs, gradients, strict=False) if x.requires_grad]
+        found = torch.autograd.grad(
+            [x for x, _ in pairs],
+            [inputs[i] for i in wanted],
+            [g for _, g in pairs],
+            create_graph=again,
+        )
+    by_input = dict(zip(wanted, found, strict=True))
+    return tuple(by_input.get(i) for i in range(len(ctx.needs_input_grad)))
+
+
+torch.library.register_kernel("fovea::attention", "cpu", _on_cpu)
+torch.library.register_fake("fovea::attention", _fake)
+torch.library.register_autograd("fovea::attention", _backward, setup_context=_save)
+
+
+def is_transformed() -> bool:
+    """Under vmap, forward-mode gradients and the like, for which the operator has no rules."""
+    return bool(
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def attend(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    sinks: torch.Tensor | None,
+    options: Options,
+) -> Result:
+    """The dispatcher costs as much as a short call, so it is used only if something is watching."""
+    tensors = query, key, value, mask, sinks
+    tracked = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    if tracked and options.weights:
+        # Attribution asks for the gradient of the weights, so the output must be made from them.
+        out, weights = recompute(options, *tensors)
+        return out.transpose(1, 2).contiguous().transpose(1, 2), weights
+    traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or is_in_torch_dispatch_mode()
+    if tracked or traced:
+        out, weights = torch.ops.fovea.attention(*tensors, *options)
+        return out, weights if options.weights else None
+    return compute(*tensors, options)

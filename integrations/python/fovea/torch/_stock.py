@@ -1,0 +1,76 @@
+"""The same attention in PyTorch's own operators: for what Fovea cannot serve, and for gradients."""
+
+import threading
+from typing import Any
+
+import torch
+
+from ._kernel import Options
+from ._rule import CAUSAL, EVERYTHING, visible
+
+_SDPA = torch.nn.functional.scaled_dot_product_attention
+
+
+class _Thread(threading.local):
+    wants_stock = False
+
+
+thread = _Thread()
+
+
+def sdpa(*args: Any, **kwargs: Any) -> torch.Tensor:
+    """PyTorch's own, inside enabled() too."""
+    if torch.compiler.is_dynamo_compiling():
+        return _SDPA(*args, **kwargs)
+    before, thread.wants_stock = thread.wants_stock, True
+    try:
+        return _SDPA(*args, **kwargs)
+    finally:
+        thread.wants_stock = before
+
+
+def _bias(
+    query: torch.Tensor, kv_len: int, mask: torch.Tensor | None, options: Options
+) -> torch.Tensor:
+    seen = visible(options.rule, options.q_pos, query.shape[2], kv_len)
+    if mask is None or mask.dtype == torch.bool:
+        seen, mask = seen if mask is None else seen & mask, query.new_zeros(())
+    bias = torch.where(seen, mask.float(), -torch.inf)
+    return bias.clamp(min=torch.finfo(bias.dtype).min) if options.may_blind else bias
+
+
+def recompute(
+    options: Options,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None = None,
+    sinks: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, ...]:
+    """The output, and the weights if they are wanted."""
+    key, value = key.to(query.dtype), value.to(query.dtype)
+    scale = query.shape[3] ** -0.5 if options.scale is None else options.scale
+    plain = not (options.softcap or options.weights or options.may_blind) and sinks is None
+    # SDPA's fused kernel holds no matrix of queries by keys. It gives NaN at a negative scale.
+    if plain and (options.scale is None or options.scale > 0):
+        is_causal = mask is None and options.rule == CAUSAL and options.q_pos == 0
+        if not is_causal and options.rule != EVERYTHING:
+            mask = _bias(query, key.shape[2], mask, options)
+        if mask is not None and mask.is_floating_point() and mask.dtype != query.dtype:
+            mask = mask.float()
+        return (
+            sdpa(
+                query, key, value, mask, is_causal=is_causal, scale=options.scale, enable_gqa=True
+            ),
+        )
+    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    scores = query.float() @ key.float().mT * scale
+    if options.softcap:
+        scores = options.softcap * (scores / options.softcap).tanh()
+    scores = scores + _bias(query, key.shape[2], mask, options)
+    if sinks is not None:
+        scores = torch.cat([scores, sinks.float().view(-1, 1, 1).expand(*scores.shape[:3], 1)], 3)
+    blind = scores.isneginf().all(3, keepdim=True)
+    weights = scores.masked_fill(blind, 0).softmax(3).masked_fill(blind, 0)[..., : key.shape[2]]
+    weights = weights.to(query.dtype)
+    return (weights @ value, weights) if options.weights else (weights @ value,)
