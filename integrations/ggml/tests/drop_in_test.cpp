@@ -1,6 +1,5 @@
-// Graphs on ggml's scheduler, in a program that runs under fovea-llama. Stock ggml rounds Q to the
-// cache's type, so a result shows who computed it: Fovea's is precise, and stock's has stock's
-// bits.
+// Graphs on ggml's scheduler, in a program that runs under fovea-llama. A result shows who
+// computed it: only stock's has stock's bits.
 #include <ggml-cpp.h>
 #include <gtest/gtest.h>
 
@@ -143,6 +142,14 @@ class Layer {
     return result_of(graph);
   }
 
+  Values served(const Build& build) {
+    const Values others = stock(build);
+    Values ours = scheduled(build);
+    EXPECT_FALSE(ours == others) << "Fovea did not serve";
+    return ours;
+  }
+
+  // Some of ggml's kernels round Q to the cache's type.
   Values precise(const Build& build) {
     widens_ = true;
     Values values = stock(build);
@@ -207,8 +214,8 @@ TEST_P(DropIn, ServesBothGraphs) {
       SCOPED_TRACE(testing::Message() << "features " << features << ", tokens " << tokens);
       Layer layer(GetParam(), tokens, streams, features, 1 + features % 3);
       layer.with_blas = features % 2 == 0;
-      EXPECT_LE(difference(layer.scheduled(flash), layer.precise(flash_as_products)), 1e-5);
-      EXPECT_LE(difference(layer.scheduled(unfused), layer.precise(unfused)), 1e-5);
+      EXPECT_LE(difference(layer.served(flash), layer.precise(flash_as_products)), 1e-5);
+      EXPECT_LE(difference(layer.served(unfused), layer.precise(unfused)), 1e-5);
     }
   }
 }
@@ -218,16 +225,10 @@ INSTANTIATE_TEST_SUITE_P(Types, DropIn,
                                          GGML_TYPE_Q8_0, GGML_TYPE_Q4_0),
                          [](const auto& type) { return ggml_type_name(type.param); });
 
-TEST(DropIn, StockIsNotPrecise) {
-  Layer layer(GGML_TYPE_F16, 3, 1, 0);
-  EXPECT_GT(difference(layer.stock(flash), layer.precise(flash_as_products)), 1e-5);
-  EXPECT_GT(difference(layer.stock(unfused), layer.precise(unfused)), 1e-5);
-}
-
 #if FOVEA_GGML_HAS_ROW_LISTS
 TEST(DropIn, FollowsARowList) {
   Layer layer(GGML_TYPE_F16, 3, 1, 0);
-  const Values listed = layer.scheduled([](Layer& l) { return Tensors{l.shuffled(false)}; });
+  const Values listed = layer.served([](Layer& l) { return Tensors{l.shuffled(false)}; });
   const Values gathered = layer.scheduled([](Layer& l) { return Tensors{l.shuffled(true)}; });
   EXPECT_LE(difference(listed, gathered), 1e-5);
   EXPECT_GT(difference(listed, layer.scheduled(flash)), 0.1);
@@ -236,7 +237,7 @@ TEST(DropIn, FollowsARowList) {
 
 TEST(DropIn, AResultMayHaveTheMemoryOfTheQueries) {
   Layer layer(GGML_TYPE_F16, 40, 1, 0);
-  const Values ours = layer.scheduled(unfused);
+  const Values ours = layer.served(unfused);
   EXPECT_TRUE(layer.result_overlaps_queries);
   EXPECT_LE(difference(ours, layer.precise(unfused)), 1e-5);
 }
@@ -300,8 +301,8 @@ TEST(DropIn, ContextsRunAtOnce) {
       Layer layer(GGML_TYPE_F16, 1 + 20 * i, 1, i, 2);
       const Values fused = layer.precise(flash_as_products), chain = layer.precise(unfused);
       for (int run = 0; run < 5; ++run) {
-        EXPECT_LE(difference(layer.scheduled(flash), fused), 1e-5);
-        EXPECT_LE(difference(layer.scheduled(unfused), chain), 1e-5);
+        EXPECT_LE(difference(layer.served(flash), fused), 1e-5);
+        EXPECT_LE(difference(layer.served(unfused), chain), 1e-5);
       }
     });
   }
