@@ -35,16 +35,21 @@ def load_back_end(path: str) -> Callable[[], int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64)(address)
 
 
-def measure_perplexity(model: Any, tokens: list[int]) -> dict[str, float]:
-    """Of a prompt, and of the tokens after it, which are decoded one at a time."""
+def losses_of(model: Any, tokens: list[int]) -> list[float]:
+    model.reset()
     model.eval(tokens[:-SINGLE_STEPS])
     for token in tokens[-SINGLE_STEPS:]:
         model.eval([token])
     rows = zip(model.scores, tokens[1:], strict=False)
-    losses = [-model.logits_to_logprobs(logits)[token] for logits, token in rows]
+    return [-model.logits_to_logprobs(logits)[token] for logits, token in rows]
+
+
+def measure_perplexity(model: Any, passages: list[list[int]]) -> dict[str, float]:
+    """Of prompts, and of the tokens after them, which are decoded one at a time."""
+    losses = np.array([losses_of(model, tokens) for tokens in passages])
     return {
-        "perplexity": float(np.exp(np.mean(losses))),
-        "decode_perplexity": float(np.exp(np.mean(losses[-SINGLE_STEPS:]))),
+        "perplexity": float(np.exp(losses.mean())),
+        "decode_perplexity": float(np.exp(losses[:, -SINGLE_STEPS:].mean())),
     }
 
 
@@ -65,6 +70,7 @@ def main() -> None:
     parser.add_argument("--back-end", help="the path of libggml-fovea.so")
     parser.add_argument("--cache", choices=list(CACHE_TYPES), default="f16")
     parser.add_argument("--prompt", type=int, default=2048, help="tokens")
+    parser.add_argument("--passages", type=int, default=1, help="for perplexity, each on its own")
     parser.add_argument("--threads", type=int, default=2)
     flags = parser.parse_args()
     calls_served = load_back_end(flags.back_end) if flags.back_end else lambda: 0
@@ -81,10 +87,17 @@ def main() -> None:
         verbose=False,
     )
     # English prose that every Python has: its language reference.
-    tokens = model.tokenize(" ".join(" ".join(topics.values()).split()).encode())[:length]
-    figures = (measure_speed if flags.figures == "speed" else measure_perplexity)(model, tokens)
+    tokens = model.tokenize(" ".join(" ".join(topics.values()).split()).encode())
+    count = flags.passages if flags.figures == "perplexity" else 1
+    if not 0 < count * length <= len(tokens):
+        sys.exit(f"the text has {len(tokens)} tokens; {count} x {length} were asked for")
+    passages = [tokens[i * length : (i + 1) * length] for i in range(count)]
+    if flags.figures == "speed":
+        figures = measure_speed(model, passages[0])
+    else:
+        figures = measure_perplexity(model, passages)
     layers = int(model.metadata[model.metadata["general.architecture"] + ".block_count"])
-    calls = layers * (len(range(0, flags.prompt, model.n_batch)) + SINGLE_STEPS)
+    calls = count * layers * (len(range(0, flags.prompt, model.n_batch)) + SINGLE_STEPS)
     print(json.dumps({**figures, "calls": calls, "served": calls_served()}))
 
 

@@ -24,21 +24,32 @@ def measure(precision, *flags):
     return figures
 
 
-@pytest.mark.parametrize("cache", ["f16", "q8_0"])
-def test_perplexity_is_that_of_stock(cache):
-    ours, stock = (measure(side, "perplexity", "--cache", cache) for side in ("exact", None))
-    for figure in ("perplexity", "decode_perplexity"):
-        assert ours[figure] == pytest.approx(stock[figure], rel=0.002)
+# In a quantized cache, any change flips codes in later layers. That moves the perplexity of one
+# passage's decoded tokens by 0.5% in q8_0, and of a whole passage by 1% in q4_0, so these take 32.
+SAMPLES = {
+    ("f16", "perplexity"): (),
+    ("f16", "decode_perplexity"): (),
+    ("q8_0", "perplexity"): (),
+    ("q8_0", "decode_perplexity"): ("--prompt", "128", "--passages", "32"),
+    ("q4_0", "perplexity"): ("--prompt", "896", "--passages", "32"),
+}
 
 
-@pytest.mark.parametrize("cache", ["f16", "q8_0", "q4_0"])
-def test_fast_precision_keeps_the_perplexity(cache):
-    fast, exact = (measure(side, "perplexity", "--cache", cache) for side in ("fast", "exact"))
-    assert fast["perplexity"] != exact["perplexity"]
-    assert fast["perplexity"] == pytest.approx(exact["perplexity"], rel=0.005)
-    # In q4_0, any change flips codes in later layers, which so few tokens cannot average out.
-    if cache != "q4_0":
-        assert fast["decode_perplexity"] == pytest.approx(exact["decode_perplexity"], rel=0.005)
+def perplexity(precision, cache, figure):
+    return measure(precision, "perplexity", "--cache", cache, *SAMPLES[cache, figure])[figure]
+
+
+@pytest.mark.parametrize(("cache", "figure"), [x for x in SAMPLES if x[0] != "q4_0"])
+def test_perplexity_is_that_of_stock(cache, figure):
+    ours, stock = (perplexity(side, cache, figure) for side in ("exact", None))
+    assert ours == pytest.approx(stock, rel=0.002)
+
+
+@pytest.mark.parametrize(("cache", "figure"), SAMPLES)
+def test_fast_precision_keeps_the_perplexity(cache, figure):
+    fast, exact = (perplexity(side, cache, figure) for side in ("fast", "exact"))
+    assert fast != exact
+    assert fast == pytest.approx(exact, rel=0.005)
 
 
 ONE_LINE = """import ctypes, runpy, sys
@@ -54,7 +65,7 @@ def test_the_drop_in_gives_the_back_ends_result(way):
     start = [launcher, COMMAND[0]] if way == "launcher" else [COMMAND[0], "-c", ONE_LINE, library]
     done = subprocess.run([*start, *COMMAND[1:], "perplexity"], capture_output=True, text=True)
     assert done.stderr.count("Fovea:") == done.stderr.count("Fovea: serving attention") == 1
-    expected = measure("exact", "perplexity", "--cache", "f16")["perplexity"]
+    expected = perplexity("exact", "f16", "perplexity")
     assert json.loads(done.stdout)["perplexity"] == expected
 
 
