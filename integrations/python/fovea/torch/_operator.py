@@ -48,7 +48,7 @@ def _backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, 
     again = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
         # Aliases, because one tensor may be several of the arguments.
-        inputs = [None if x is None else x.view_as(x) for x in ctx.saved_tensors]
+        inputs: list[Any] = [None if x is None else x.view_as(x) for x in ctx.saved_tensors]
         for i in wanted:
             inputs[i].requires_grad_()
         outputs = recompute(ctx.options, *inputs)
