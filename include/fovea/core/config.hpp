@@ -35,10 +35,9 @@
 #else
 #define FOVEA_UNROLL _Pragma("GCC unroll 32")
 #endif
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is a name.
 #define FOVEA_UNROLLED(i, count) \
   FOVEA_UNROLL                   \
-  for (int i = 0; i < (count); ++i)
+  for (int i = 0; i < (count); ++i)  // NOLINT(bugprone-macro-parentheses): `i` is a name.
 
 #if defined(__AVX512VL__) && defined(__AVX512BW__) && defined(__AVX512DQ__)
 #define FOVEA_ABI_VECTORS avx512

@@ -118,6 +118,7 @@ class Layer {
     ggml_cgraph* const graph = graph_of(build);
     EXPECT_TRUE(ggml_backend_sched_alloc_graph(scheduler.get(), graph));
     std::vector<ggml_tensor> before;
+    before.reserve(static_cast<size_t>(ggml_graph_n_nodes(graph)));
     for (int i = 0; i < ggml_graph_n_nodes(graph); ++i)
       before.push_back(*ggml_graph_node(graph, i));
     for (int run = 0; run < 2; ++run)
@@ -295,9 +296,9 @@ TEST(DropIn, LeavesAnotherFormatOrAnUnknownArgument) {
 }
 
 TEST(DropIn, ContextsRunAtOnce) {
-  std::vector<std::thread> contexts;
+  std::thread contexts[3];
   for (int i = 0; i < 3; ++i) {
-    contexts.emplace_back([i] {
+    contexts[i] = std::thread([i] {
       Layer layer(GGML_TYPE_F16, 1 + 20 * i, 1, i, 2);
       const Values fused = layer.precise(flash_as_products), chain = layer.precise(unfused);
       for (int run = 0; run < 5; ++run) {
