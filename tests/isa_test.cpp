@@ -1,6 +1,7 @@
 // Each ISA's primitives against their plain-loop definitions, and the choice of ISA at run time.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <iostream>
@@ -49,8 +50,8 @@ PrimitiveInputs random_inputs(std::mt19937& random) {
   }
   const auto scramble = [&](auto& object, unsigned values = 256) {
     auto* const bytes = reinterpret_cast<std::uint8_t*>(&object);
-    for (std::size_t i = 0; i < sizeof object; ++i)
-      bytes[i] = static_cast<std::uint8_t>(random() % values);
+    std::generate_n(bytes, sizeof object,
+                    [&] { return static_cast<std::uint8_t>(random() % values); });
   };
   scramble(in.bytes);
   scramble(in.words);

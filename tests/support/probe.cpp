@@ -9,4 +9,5 @@
 #include "fovea/isa/native.hpp"
 #include "support/primitives.hpp"
 
-const support::IsaProbe support::FOVEA_TEST_PROBE = support::probe_of<fovea::detail::NativeIsa>();
+constexpr support::IsaProbe support::FOVEA_TEST_PROBE =
+    support::probe_of<fovea::detail::NativeIsa>();

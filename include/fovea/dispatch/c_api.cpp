@@ -22,7 +22,8 @@ fovea_status to_c(const Status& status) {
   return result;
 }
 
-bool check_given(Status& status, const char* what, const void* pointer) {
+template <class T>
+bool check_given(Status& status, const char* what, const T* pointer) {
   return pointer != nullptr ||
          refuse(status, StatusCode::null_pointer, "%s is null; expected a struct", what);
 }

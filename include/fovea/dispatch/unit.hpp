@@ -21,6 +21,6 @@ namespace fovea::detail::units {
 // A constant, so no code of this ISA runs at start-up.
 extern const KernelTable FOVEA_UNIT;
 // NOLINTNEXTLINE(misc-definitions-in-headers): one source file per unit includes this.
-const KernelTable FOVEA_UNIT = Compiled<NativeIsa>::table(FOVEA_UNIT_NAME);
+constexpr KernelTable FOVEA_UNIT = Compiled<NativeIsa>::table(FOVEA_UNIT_NAME);
 
 }  // namespace fovea::detail::units

@@ -55,7 +55,8 @@ class PrefetchStream {
     }
     for (Index i = 0; i < lines; ++i) {
       prefetch(span.end + span.offset);
-      if (__builtin_expect((span.offset += stride) < 0, 1)) continue;
+      span.offset += stride;
+      if (__builtin_expect(span.offset < 0, 1)) continue;
       const Span done = span;
       span = following(done);
       // The strides may miss the lines at the edges.

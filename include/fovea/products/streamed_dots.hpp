@@ -213,8 +213,8 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
       auto sizes = Vectors<Isa, Rows>::filled(0);
       for (Index first = 0; first < x.count; first += group) {
         if (F::block > 1) next.fetch();
-        FOVEA_UNROLL
-        for (Index key = first; key != first + group; key += lanes) {
+        FOVEA_UNROLLED (i, group / lanes) {
+          const Index key = first + i * lanes;
           const Vec scales =
               F::block > 1 ? signed_part(Isa::load(block->halves + key)) : Isa::splat(1);
           Isa::store(block->scales + key, scales);
@@ -237,9 +237,9 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
   FOVEA_INLINE static void write_words(const Weight& weight, Index count, Block& block) {
     const Vec zero_codes = Isa::splat(bit_cast<float>(0x01010101U * F::zero_code));
     auto totals = Vectors<Isa, Rows>::filled(0);
-    FOVEA_UNROLL
-    for (Index key = 0; key < keys; key += 4 * lanes) {
-      if (key >= count) break;
+    FOVEA_UNROLLED (step, keys / (4 * lanes)) {
+      const Index key = step * 4 * lanes;
+      if (key >= count) continue;  // with a break, Clang does not unroll
       FOVEA_UNROLLED (r, Rows) {
         const Vec word = Int8Dot<Isa>::template word<signed_weights()>(
             [&](int j) FOVEA_LAMBDA {

@@ -164,6 +164,7 @@ class Layer {
   template <class Value>
   static void fill(ggml_tensor* t, const Value& value) {
     std::vector<float> values;
+    values.reserve(static_cast<size_t>(ggml_nelements(t)));
     for (int64_t i = 0; i < ggml_nelements(t); ++i) values.push_back(value(i));
     ggml_quantize_chunk(t->type, values.data(), t->data, 0, ggml_nrows(t), t->ne[0], nullptr);
   }

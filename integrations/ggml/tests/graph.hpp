@@ -21,6 +21,7 @@ class Graph {
     ggml_tensor* made =
         ggml_new_tensor(*this, type, static_cast<int>(extents.size()), extents.data());
     std::vector<float> values;
+    values.reserve(static_cast<size_t>(ggml_nelements(made)));
     for (int64_t i = 0; i < ggml_nelements(made); ++i) values.push_back(value(i));
     ggml_quantize_chunk(type, values.data(), made->data, 0, ggml_nrows(made), extents[0], nullptr);
     return made;
