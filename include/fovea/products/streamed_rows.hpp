@@ -77,8 +77,10 @@ struct StreamedRowsPv : ProductKind<4> {
       const auto total = [&](int i) FOVEA_LAMBDA {
         return x.features + i / Width * x.pitch + first + i % Width * Isa::lanes;
       };
-      auto sums =
-          Vectors<Isa, Rows * Width>::of([&](int i) FOVEA_LAMBDA { return Isa::load(total(i)); });
+      auto sums = Vectors<Isa, Rows * Width>::of([&](int i) FOVEA_LAMBDA {
+        // Or GCC for Arm moves the sums between registers in the loop.
+        return Isa::has_memory_operands ? Isa::load(total(i)) : Isa::opaque(Isa::load(total(i)));
+      });
       for (Index key = 0; key < x.count; key += step) {
         next.fetch();
         FOVEA_UNROLLED (j, step) {
