@@ -93,7 +93,8 @@ void run() {
   std::vector<Line> lines;
   for (const Workload& shape : chosen_workloads({"prefill-512", "decode-1k", "decode-8k"})) {
     for (const DType dtype :
-         chosen_types(full_run() ? "f32,f16,bf16,i8,q8_0,q4_0" : "f32,f16,q8_0")) {
+         chosen_types(full_run() ? "f32,f16,bf16,i8,fp8_e4m3,q8_0,q5_1,q5_0,q4_1,q4_0,iq4_nl"
+                                 : "f32,f16,q8_0")) {
       if (fovea::detail::is_block(dtype) && shape.head_dim % 32 != 0) {
         std::printf("%s is left out: it needs a head dim that is a multiple of 32\n",
                     fovea::name(dtype));

@@ -62,7 +62,10 @@ fovea_options c_options(const Scenario& s) {
           o.mask_multipliers.data(),
           o.sinks.data(),
           c_view(o.lse),
-          static_cast<int>(o.precision)};
+          static_cast<int>(o.precision),
+          c_view(o.selection),
+          o.selection_run,
+          o.selection_window};
 }
 
 void run_backwards(void* /*context*/, int workers, void (*work)(const void*, int),
@@ -73,7 +76,10 @@ void run_backwards(void* /*context*/, int workers, void (*work)(const void*, int
 TEST(CApi, RandomCallsMatchTheReference) {
   fovea_block_map* map = nullptr;
   for (unsigned seed = 950000; seed < 950000 + sweep_size(150); ++seed) {
-    const Scenario s = random_scenario(seed);
+    const Scenario s = random_scenario(seed, [&](Spec& spec) {
+      if (seed % 5 == 0 && spec.cache != CacheKind::slot_positions)
+        spec.selection = SelectionSpec{9, 3, 5};
+    });
     const fovea_tensor q = c_tensor(s.q.scaled());
     const fovea_cache cache = c_cache(s);
     const fovea_view out = c_view(s.out.view());
@@ -92,6 +98,30 @@ TEST(CApi, RandomCallsMatchTheReference) {
     EXPECT_EQ(mismatch(s, s.expected()), "") << seed;
   }
   fovea_block_map_free(map);
+}
+
+TEST(CApi, SelectsKeysInPages) {
+  const float one = 1, pages[] = {5, 1, 2, 9};
+  const int32_t table[] = {1, 0};
+  const fovea_tensor q{fovea_packed_view(&one, FOVEA_F32, FOVEA_BHSD, 1, 1, 1, 1), {}, {}};
+  fovea_cache keys{};
+  keys.k.values = fovea_packed_view(pages, FOVEA_F32, FOVEA_BHSD, 2, 1, 2, 1);
+  keys.addressing = FOVEA_PAGED;
+  keys.table_width = 2;
+  keys.entries = {table, 2, false};
+  int64_t top[2] = {};
+  const fovea_view selection = fovea_packed_view(top, FOVEA_I64, FOVEA_BHSD, 1, 1, 1, 2);
+  fovea_indexer_options options{};
+  options.has_kv_len = true;
+  options.kv_len = 4;
+  std::vector<char> memory(fovea_max_indexer_workspace_size(1, 1, 1, 1, 4, 3));
+  fovea_executor executor{3, run_backwards, nullptr, memory.data(), memory.size()};
+  EXPECT_STREQ(fovea_select_keys(&q, &q.values, &keys, &selection, &options, &executor).message,
+               "ok");
+  EXPECT_EQ(std::pair(top[0], top[1]), std::pair(int64_t{1}, int64_t{2}));
+  --executor.workspace_size;
+  EXPECT_EQ(fovea_select_keys(&q, &q.values, &keys, &selection, &options, &executor).code,
+            static_cast<int>(fovea::StatusCode::workspace_too_small));
 }
 
 TEST(CApi, MergesAndRefuses) {

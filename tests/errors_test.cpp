@@ -124,7 +124,7 @@ TEST_F(BadCall, PointersAndTypes) {
   cache.k.codes = retyped(cache.k.codes, DType::i8, Layout::BHSD);
   expect_refused(Code::bad_type, "cache.k is i8 without scales");
   cache.k.scales = options.lse;
-  expect_refused(Code::bad_type, "only i8 takes them");
+  expect_refused(Code::bad_type, "only i8 and fp8_e4m3 take them");
   cache.k = {retyped(cache.k.codes, DType::i8, Layout::BHSD), options.lse};
   expect_refused(Code::bad_shape, "cache.k.scales has head extent 4");
 }

@@ -1,5 +1,6 @@
 // The bytes that each format stores, on every ISA.
 #include <cstring>
+#include <numeric>
 #include <random>
 #include <tuple>
 
@@ -12,16 +13,18 @@ using Bytes = std::vector<unsigned char>;
 using fovea::bf16;
 using fovea::f16;
 
+void append(const fovea::detail::KernelTable& isa, const Scaled& to, const Scaled& from) {
+  isa.write_tokens(fovea::detail::lower_operand(from), fovea::detail::lower_operand(to),
+                   fovea::detail::contents_of(fovea::Addressing{}),
+                   fovea::detail::contents_of(fovea::Destination{0}));
+}
+
 // One row of `dim` values per token.
 Buffer encode(const fovea::detail::KernelTable& isa, const Format& format,
               const std::vector<float>& values, int64_t dim = 32) {
   const int64_t tokens = static_cast<int64_t>(values.size()) / dim;
   Buffer stored(format, {1, 1, tokens, dim});
-  isa.write_tokens(
-      fovea::detail::lower_operand(fovea::view<fovea::BSHD>(values.data(), {1, tokens, 1, dim})),
-      fovea::detail::lower_operand(stored.scaled()),
-      fovea::detail::contents_of(fovea::Addressing{}),
-      fovea::detail::contents_of(fovea::Destination{0}));
+  append(isa, stored.scaled(), {fovea::view<fovea::BSHD>(values.data(), {1, tokens, 1, dim}), {}});
   return stored;
 }
 
@@ -90,6 +93,53 @@ void add_scale(Bytes& bytes, float d) {
   bytes.push_back(static_cast<unsigned char>(f16(d).bits / 256));
 }
 
+void add_codes(Bytes& bytes, bool five_bits, const std::function<int(int)>& code) {
+  for (int first = 0; five_bits && first < 32; first += 8) {
+    int fifth = 0;
+    for (int i = 0; i < 8; ++i) fifth += code(first + i) / 16 << i;
+    bytes.push_back(static_cast<unsigned char>(fifth));
+  }
+  for (int i = 0; i < 16; ++i)
+    bytes.push_back(static_cast<unsigned char>(code(i) % 16 + 16 * (code(i + 16) % 16)));
+}
+
+void add_iq4_nl(Bytes& bytes, const float* x, float extreme) {
+  const int* const steps = reference::iq4_nl_steps;
+  const double factor = extreme == 0 ? 0 : quotient(1, quotient(extreme, -127));
+  const auto code = [&](int i) {
+    int nearest = 0;
+    while (extreme != 0 && nearest < 15 &&
+           rounded(x[i] * factor) >= (steps[nearest] + steps[nearest + 1]) / 2.0)
+      ++nearest;
+    return nearest;
+  };
+  double fit = 0, norm = 0;
+  for (int i = 0; i < 32; ++i) {
+    const double step = steps[code(i)];
+    const double weighted = rounded(rounded(double{x[i]} * x[i]) * step);
+    fit = rounded(fit + rounded(weighted * x[i]));
+    norm = rounded(norm + rounded(weighted * step));
+  }
+  add_scale(bytes, extreme == 0 ? 0 : quotient(static_cast<float>(fit), norm));
+  add_codes(bytes, false, code);
+}
+
+void add_even_steps(Bytes& bytes, DType dtype, const float* x, float extreme) {
+  const bool five_bits = dtype == DType::q5_0 || dtype == DType::q5_1;
+  const bool has_least = dtype == DType::q4_1 || dtype == DType::q5_1;
+  const int top = five_bits ? 31 : 15;
+  const double least = has_least ? *std::min_element(x, x + 32) : 0;
+  const float d = has_least ? quotient(rounded(*std::max_element(x, x + 32) - least), top)
+                            : quotient(extreme, five_bits ? -16 : -8);
+  add_scale(bytes, d);
+  if (has_least) add_scale(bytes, static_cast<float>(least));
+  const double factor = d == 0 ? 0 : quotient(1, d);
+  const double bias = has_least ? 0.5 : top / 2.0 + 1;
+  add_codes(bytes, five_bits, [&](int i) {
+    return std::min(top, static_cast<int>(rounded(rounded(rounded(x[i] - least) * factor) + bias)));
+  });
+}
+
 // From the formats' definitions.
 Bytes blocks_by_definition(DType dtype, const std::vector<float>& values) {
   Bytes bytes;
@@ -101,19 +151,17 @@ Bytes blocks_by_definition(DType dtype, const std::vector<float>& values) {
       const double factor = extreme == 0 ? 0 : quotient(127, std::abs(extreme));
       for (int i = 0; i < 32; ++i)
         bytes.push_back(static_cast<unsigned char>(std::lrint(rounded(x[i] * factor))));
+    } else if (dtype == DType::iq4_nl) {
+      add_iq4_nl(bytes, x, extreme);
     } else {
-      const float d = quotient(extreme, -8);
-      add_scale(bytes, d);
-      const double factor = d == 0 ? 0 : quotient(1, d);
-      const auto code = [&](int i) {
-        return std::min(15, static_cast<int>(rounded(rounded(x[i] * factor) + 8.5)));
-      };
-      for (int i = 0; i < 16; ++i)
-        bytes.push_back(static_cast<unsigned char>(code(i) + 16 * code(i + 16)));
+      add_even_steps(bytes, dtype, x, extreme);
     }
   }
   return bytes;
 }
+
+constexpr DType block_types[] = {DType::q8_0, DType::q4_0, DType::q4_1,
+                                 DType::q5_0, DType::q5_1, DType::iq4_nl};
 
 TEST(Blocks, HaveGgmlsBytes) {
   std::mt19937 random(1);
@@ -122,11 +170,11 @@ TEST(Blocks, HaveGgmlsBytes) {
   for (int i = 0; i < 32 * 2000; ++i) values.push_back(normal(random));
   // Values on a grid fall on ties, and give blocks whose extremes tie in size.
   for (int i = 0; i < 32 * 2000; ++i) values.push_back(std::round(normal(random) * 8) * 0.3F);
-  for (const DType dtype : {DType::q8_0, DType::q4_0}) {
-    for (const auto* isa : isa_tables()) {
-      EXPECT_TRUE(encode(*isa, {dtype}, values).bytes() == blocks_by_definition(dtype, values))
-          << isa->name;
-    }
+  for (const DType dtype : block_types) {
+    const Bytes expected = blocks_by_definition(dtype, values);
+    for (const auto* isa : isa_tables())
+      EXPECT_TRUE(encode(*isa, {dtype}, values).bytes() == expected)
+          << isa->name << ' ' << fovea::name(dtype);
   }
 }
 
@@ -191,14 +239,64 @@ TEST(Int8, RowsComeBackWithinHalfAStep) {
   }
 }
 
+constexpr Format scaled_fp8{DType::fp8_e4m3, Layout::BHSD, Spacing::packed, true};
+
+TEST(Fp8, EveryCodeDecodesAndComesBack) {
+  Bytes codes(256);
+  std::iota(codes.begin(), codes.end(), 0);
+  for (const auto* isa : isa_tables()) {
+    for (const int64_t dim : {256, 8}) {  // in vectors, and one by one
+      std::vector<float> values(256);
+      const fovea::Dims extents{1, 256 / dim, 1, dim};
+      append(*isa, {fovea::view<fovea::BSHD>(values.data(), extents), {}},
+             {fovea::view(codes.data(), DType::fp8_e4m3, Layout::BSHD, extents), {}});
+      for (const unsigned char code : codes) {
+        const double expected = reference::decode_fp8(code);
+        ASSERT_TRUE(std::isnan(expected)
+                        ? std::isnan(values[code])
+                        : values[code] == expected && fovea::fp8_e4m3(values[code]).bits == code)
+            << isa->name << ' ' << int{code};
+      }
+    }
+  }
+}
+
+TEST(Fp8, RoundsToNearestEvenAndStopsAtTheLargest) {
+  for (std::uint8_t code = 0; code < 126; ++code) {
+    const auto middle = static_cast<float>(
+        (reference::decode_fp8(code) + reference::decode_fp8(static_cast<std::uint8_t>(code + 1))) /
+        2);
+    EXPECT_EQ(fovea::fp8_e4m3(std::nextafter(middle, 0.0F)).bits, code);
+    EXPECT_EQ(fovea::fp8_e4m3(-middle).bits, 128 + code + code % 2);
+    EXPECT_EQ(fovea::fp8_e4m3(std::nextafter(middle, INFINITY)).bits, code + 1);
+  }
+  EXPECT_EQ(fovea::fp8_e4m3(-1e30F).bits, 0xfe);
+}
+
+TEST(Fp8, ATokensOwnScaleIsWrittenAndASharedOneIsKept) {
+  const std::vector<float> values{896, 3, -224, 7};
+  for (const auto* isa : isa_tables()) {
+    const Buffer own = encode(*isa, scaled_fp8, values, 2);
+    EXPECT_EQ(reference::read_row(own.scaled().scales, {0, 0, 1}), Values{0.5});
+    EXPECT_EQ(own.get({0, 0, 0}), (Values{896, 3}));
+    float scale = 0.25F;
+    const Buffer codes({DType::fp8_e4m3}, own.extents());
+    append(*isa, {codes.view(), fovea::view<fovea::BHSD>(&scale, {1, 1, 1, 1})}, own.scaled());
+    EXPECT_EQ(scale, 0.25F);
+    EXPECT_EQ(codes.get({0, 0, 0}), (Values{448, 12}));
+    EXPECT_EQ(codes.get({0, 0, 1}), (Values{-448, 28}));
+  }
+}
+
 TEST(Quantizing, KeepsNotANumber) {
   for (const float bad : {NAN, INFINITY}) {
     std::vector<float> values(32, 1);
     values[19] = bad;
-    for (const DType dtype : {DType::q8_0, DType::q4_0, DType::i8}) {
-      for (const auto* isa : isa_tables()) {
-        EXPECT_TRUE(std::isnan(encode(*isa, {dtype}, values).get({0, 0, 0})[19])) << isa->name;
-      }
+    std::vector<Format> formats{{DType::i8}, {DType::fp8_e4m3}, scaled_fp8};
+    for (const DType dtype : block_types) formats.push_back({dtype});
+    for (const Format& format : formats) {
+      for (const auto* isa : isa_tables())
+        EXPECT_TRUE(std::isnan(encode(*isa, format, values).get({0, 0, 0})[19])) << isa->name;
     }
   }
 }

@@ -64,7 +64,8 @@ TEST(NotANumber, InTheQueryStays) {
 }
 
 TEST(NotANumber, InAKeyOrValueReachesOnlyTheRowsThatSeeIt) {
-  for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::i8, DType::q4_0}) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::i8, DType::q4_0,
+                            DType::q4_1, DType::fp8_e4m3}) {
     Spec spec = lengths(2, 2, causal());
     spec.k.dtype = spec.v.dtype = dtype;
     expect_answer({spec, by_token({7, not_a_number})}, Values{7, not_a_number});

@@ -7,7 +7,8 @@
 namespace support {
 namespace {
 
-constexpr DType narrow_types[] = {DType::f16, DType::bf16, DType::q8_0, DType::q4_0, DType::i8};
+constexpr DType narrow_types[] = {DType::f16, DType::bf16, DType::q8_0,   DType::q4_0,
+                                  DType::i8,  DType::q5_1, DType::iq4_nl, DType::fp8_e4m3};
 
 Spec fast_spec(DType dtype, int64_t key_dim = 64, int64_t value_dim = 96) {
   Spec spec;

@@ -119,6 +119,9 @@ TEST(SameBits, WhateverAHiddenKeyHolds) {
                                           {{DType::f16, Layout::BHDS}, fast},
                                           {{DType::q8_0}, fast},
                                           {{DType::q4_0}, fast},
+                                          {{DType::q4_1}, exact},
+                                          {{DType::q5_1}, fast},
+                                          {{DType::fp8_e4m3, Layout::BHDS}, exact},
                                           {{DType::i8}, fast}}) {
     Spec spec;
     spec.q_heads = 6;  // enough rows for Flash's dots

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <iterator>
 #include <map>
 #include <numeric>
 #include <random>
@@ -12,7 +13,9 @@
 #include "harness/pool.hpp"
 #include "harness/table.hpp"
 
-DEFINE_string(types, "", "Comma-separated cache types: f32, f16, bf16, i8, q8_0, q4_0");
+DEFINE_string(types, "",
+              "Comma-separated cache types: f32, f16, bf16, i8, fp8_e4m3, q8_0, q5_1, q5_0, q4_1, "
+              "q4_0, iq4_nl");
 
 DEFINE_string(precision, "exact", "exact or fast");
 
@@ -27,6 +30,7 @@ using reference::Place;
 
 constexpr int64_t page_size = 16;
 constexpr int checked_rows = 64;
+constexpr float tensor_scale = 0.75F;  // of fp8
 
 // Shared by all cases, so that none finds its cache warm from the one before.
 int64_t rotation = 0;
@@ -59,10 +63,14 @@ class Call {
     // A mostly unused cache would need too much memory: its copies stop at 1 GiB.
     const int64_t most = 4 * rotation_bytes / bytes_of(c_.dtype, 2 * elements());
     copies_ = std::max<int64_t>(std::min(static_cast<int64_t>(wanted), most), 1);
+    if (w_.selected > 0) select_at_random(static_cast<int64_t>(wanted));
   }
 
   const Case& description() const { return c_; }
-  int64_t keys_read() const { return w_.kv_len - w_.first_key(0); }
+  int64_t keys_read() const {
+    const int64_t visible = w_.kv_len - w_.first_key(0);
+    return w_.selected > 0 ? std::min(w_.selected * w_.q_len, visible) : visible;
+  }
 
   Cache next_cache() const {
     const int64_t copy = ++rotation % copies_;
@@ -71,12 +79,14 @@ class Call {
       addressing = fovea::Addressing::ring(w_.window > 0 ? w_.window : w_.kv_len);
     if (c_.storage == Storage::paged)
       addressing = fovea::Addressing::paged(pages_, static_cast<int64_t>(pages_.size()));
-    return {tensor(c_.k, 2 * copy), tensor(c_.v, 2 * copy + 1), addressing};
+    return {tensor(c_.k, 2 * copy, w_.head_dim),
+            tensor(c_.v, w_.latent_dim > 0 ? 2 * copy : 2 * copy + 1, w_.value_dim()), addressing};
   }
 
   fovea::Plan plan(const Cache& cache) const {
-    return fovea::detail::make_plan(c_.kernel.backend, tokens(pool_of_inputs, w_.q_heads), cache,
-                                    tokens(pool_of_outputs, w_.q_heads), options_,
+    fovea::Options options = options_;
+    if (w_.selected > 0) options.selection = selection();
+    return fovea::detail::make_plan(c_.kernel.backend, tokens(w_.q_heads), cache, output(), options,
                                     executor().workers(), fovea::Phases::two);
   }
 
@@ -89,14 +99,12 @@ class Call {
   }
 
   void append() const {
-    const AnyView source = tokens(pool_of_inputs, w_.kv_heads, std::min(w_.q_len, w_.kv_len));
+    const AnyView source = tokens(w_.kv_heads, std::min(w_.q_len, w_.kv_len));
     require(append_both(next_cache(), source, source, *options_.kv_len - source.extents()[1]));
   }
 
   // Of seeded rows of the last output, against the reference on `cache`.
   double error_against(const Cache& cache) const {
-    const AnyView q = tokens(pool_of_inputs, w_.q_heads);
-    const AnyView out = tokens(pool_of_outputs, w_.q_heads);
     std::mt19937 random(7);
     const auto below = [&](int64_t n) {
       return std::uniform_int_distribution<int64_t>(0, n - 1)(random);
@@ -110,13 +118,9 @@ class Call {
     }
     reference::Error error;
     for (const auto& [kv_head, places] : rows) {
-      std::vector<reference::Key> keys;
-      for (int64_t j = 0; j < w_.kv_len; ++j) {
-        const Place slot = locate({batch, kv_head, j});
-        keys.push_back({reference::read_row(cache.k, slot), reference::read_row(cache.v, slot)});
-      }
+      std::map<int64_t, reference::Key> keys;
       for (const Place& row : places)
-        error.add(reference::read_row(out, row), expected(q, row, keys));
+        error.add(reference::read_row(output(), row), expected(cache, kv_head, row, keys));
     }
     return error.relative();
   }
@@ -129,13 +133,17 @@ class Call {
   int64_t cache_rows() const { return cache_batch() * w_.kv_heads * cache_slots(); }
   int64_t elements() const { return cache_rows() * w_.head_dim; }
 
-  Scaled tensor(Layout layout, int64_t index) const {
+  // The first `dim` features.
+  Scaled tensor(Layout layout, int64_t index, int64_t dim) const {
     const auto extents = [&](int64_t features) {
       return reference::in_layout(layout, cache_batch(), w_.kv_heads, cache_slots(), features);
     };
     const int64_t bytes = bytes_of(c_.dtype, elements());
-    const AnyView codes = fovea::view(pool_of(c_.dtype, 2 * copies_ * bytes) + index * bytes,
-                                      c_.dtype, layout, extents(w_.head_dim));
+    const AnyView codes =
+        fovea::view(pool_of(c_.dtype, 2 * copies_ * bytes) + index * bytes, c_.dtype, layout,
+                    extents(dim), fovea::detail::packed_strides(extents(w_.head_dim)));
+    if (c_.dtype == DType::fp8_e4m3)
+      return {codes, fovea::view<fovea::BHSD>(&tensor_scale, {1, 1, 1, 1})};
     if (c_.dtype != DType::i8) return {codes, {}};
     const int64_t all = 2 * copies_ * cache_rows();
     return {codes,
@@ -144,9 +152,35 @@ class Call {
                         extents(1))};
   }
 
-  AnyView tokens(float* (*pool)(int64_t), int64_t heads, int64_t count = 0) const {
-    return fovea::view<fovea::BSHD>(pool(w_.batch * w_.q_len * w_.q_heads * w_.head_dim),
+  AnyView tokens(int64_t heads, int64_t count = 0) const {
+    return fovea::view<fovea::BSHD>(pool_of_inputs(w_.batch * w_.q_len * w_.q_heads * w_.head_dim),
                                     {w_.batch, count > 0 ? count : w_.q_len, heads, w_.head_dim});
+  }
+
+  AnyView output() const {
+    return fovea::view<fovea::BSHD>(pool_of_outputs(w_.batch * w_.q_len * w_.q_heads * w_.head_dim),
+                                    {w_.batch, w_.q_len, w_.q_heads, w_.value_dim()});
+  }
+
+  // Each is in no order. Calls take them in turn, so that none finds its keys in the CPU's caches.
+  void select_at_random(int64_t count) {
+    options_.selection_run = w_.run;
+    std::vector<std::int32_t> runs(static_cast<std::size_t>(w_.end_key(0) / w_.run));
+    std::iota(runs.begin(), runs.end(), 0);
+    std::mt19937 random(3);
+    selections_.resize(static_cast<std::size_t>(count));
+    for (auto& entries : selections_) {
+      for (int64_t i = 0; i < w_.q_len; ++i) {
+        std::sample(runs.begin(), runs.end(), std::back_inserter(entries), w_.selected / w_.run,
+                    random);
+        std::shuffle(entries.end() - w_.selected / w_.run, entries.end(), random);
+      }
+    }
+  }
+
+  AnyView selection() const {
+    const auto& entries = selections_[static_cast<std::size_t>(rotation) % selections_.size()];
+    return fovea::view<fovea::BHSD>(entries.data(), {1, 1, w_.q_len, w_.selected / w_.run});
   }
 
   Place locate(const Place& key) const {
@@ -160,17 +194,33 @@ class Call {
     return visible ? 0 : c_.dense_fill.value_or(-fovea::detail::infinity);
   }
 
-  reference::Values expected(const AnyView& q, const Place& row,
-                             const std::vector<reference::Key>& keys) const {
+  std::vector<int64_t> keys_of(int64_t query) const {
+    std::vector<int64_t> keys;
+    for (int64_t j = 0; w_.selected == 0 && j < w_.kv_len; ++j) {
+      if (!std::isinf(bias(query, j))) keys.push_back(j);
+    }
+    if (w_.selected == 0) return keys;
+    for (const double entry : reference::read_row(selection(), {0, 0, query})) {
+      for (int64_t i = 0; i < w_.run; ++i) keys.push_back(static_cast<int64_t>(entry) * w_.run + i);
+    }
+    return keys;
+  }
+
+  // `decoded` keeps the head's keys from row to row.
+  reference::Values expected(const Cache& cache, int64_t kv_head, const Place& row,
+                             std::map<int64_t, reference::Key>& decoded) const {
     std::vector<const reference::Key*> seen;
     reference::Values biases;
-    for (int64_t j = 0; j < w_.kv_len; ++j) {
-      if (std::isinf(bias(row.token, j))) continue;
-      seen.push_back(&keys[static_cast<std::size_t>(j)]);
+    for (const int64_t j : keys_of(row.token)) {
+      const Place slot = locate({row.batch, kv_head, j});
+      reference::Key& key = decoded[j];
+      if (key.k.empty())
+        key = {reference::read_row(cache.k, slot), reference::read_row(cache.v, slot)};
+      seen.push_back(&key);
       biases.push_back(bias(row.token, j));
     }
-    return reference::attend(reference::read_row(q, row), seen, biases, w_.head_dim,
-                             {1 / std::sqrt(w_.head_dim), 0, {}})
+    return reference::attend(reference::read_row(tokens(w_.q_heads), row), seen, biases,
+                             w_.value_dim(), {1 / std::sqrt(w_.head_dim), 0, {}})
         .out;
   }
 
@@ -187,6 +237,7 @@ class Call {
   fovea::Options options_;
   std::vector<std::int32_t> pages_;
   std::vector<float> dense_;
+  std::vector<std::vector<std::int32_t>> selections_;
   fovea::BlockMap block_map_;
   int64_t shift_ = 0;
   int64_t copies_ = 1;
@@ -208,21 +259,25 @@ fovea::Precision chosen_precision() {
 }
 
 std::vector<DType> chosen_types(const std::string& fallback) {
-  const auto all = {DType::f32, DType::f16, DType::bf16, DType::i8, DType::q8_0, DType::q4_0};
+  std::map<std::string, DType> all;
+  std::string known;
+  fovea::detail::for_each_format<fovea::detail::as_cache>([&](auto type) {
+    all[type.name] = type.dtype;
+    known += std::string(" ") + type.name;
+  });
   std::vector<DType> types;
   for (const std::string& name : split_at_commas(FLAGS_types.empty() ? fallback : FLAGS_types)) {
-    const auto* type =
-        std::find_if(all.begin(), all.end(), [&](DType t) { return name == fovea::name(t); });
-    if (type == all.end())
-      fail("--types has '" + name + "'; expected f32, f16, bf16, i8, q8_0 or q4_0");
-    types.push_back(*type);
+    if (all.count(name) == 0)
+      fail(format("--types has '%s'; expected one of:%s", name.c_str(), known.c_str()));
+    types.push_back(all.at(name));
   }
   return types;
 }
 
 double bytes_per_token(const Workload& shape, DType dtype) {
   const int64_t sides = dtype == DType::i8 ? 5 : 0;
-  return static_cast<double>(2 * shape.kv_heads * (bytes_of(dtype, shape.head_dim) + sides));
+  return static_cast<double>((shape.latent_dim > 0 ? 1 : 2) * shape.kv_heads *
+                             (bytes_of(dtype, shape.head_dim) + sides));
 }
 
 double format_error(const Workload& shape, DType dtype) {

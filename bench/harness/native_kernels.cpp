@@ -20,4 +20,13 @@ fovea::Status append_one(const Scaled& target, const fovea::AnyView& source) {
   return fovea::append(target, source, 0);
 }
 
+fovea::Status select_top(const fovea::AnyView& q, const fovea::AnyView& weights,
+                         const fovea::AnyView& keys, const fovea::AnyView& selection,
+                         fovea::Precision precision) {
+  fovea::IndexerOptions options;
+  options.kv_len = fovea::detail::lower(keys).extent.token;
+  options.precision = precision;
+  return fovea::select_keys(q, weights, keys, selection, options, executor());
+}
+
 }  // namespace bench

@@ -75,8 +75,9 @@ int64_t Workload::end_key(int64_t i) const {
 
 double Workload::flops() const {
   int64_t pairs = 0;
-  for (int64_t i = 0; i < q_len; ++i) pairs += end_key(i) - first_key(i);
-  return 4 * static_cast<double>(batch * head_dim * q_heads) * static_cast<double>(pairs);
+  for (int64_t i = 0; i < q_len; ++i) pairs += selected > 0 ? selected : end_key(i) - first_key(i);
+  return 2 * static_cast<double>(batch * (head_dim + value_dim()) * q_heads) *
+         static_cast<double>(pairs);
 }
 
 const Workload& workload(const std::string& name) {

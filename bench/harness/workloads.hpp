@@ -16,7 +16,11 @@ struct Workload {
   int64_t window = 0;    // 0 is none
   int64_t capacity = 0;  // 0 is kv_len
   int64_t batch = 1;
+  int64_t latent_dim = 0;  // if not 0, V is so many of K's first features
+  int64_t selected = 0;    // if not 0, each query sees only so many keys, in random runs
+  int64_t run = 1;
 
+  int64_t value_dim() const { return latent_dim > 0 ? latent_dim : head_dim; }
   int64_t slots() const { return capacity > 0 ? capacity : kv_len; }
   // The first key that query `i` sees, and the one after its last.
   int64_t first_key(int64_t i) const;

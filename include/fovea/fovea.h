@@ -14,7 +14,22 @@
 extern "C" {
 #endif
 
-enum { FOVEA_F32, FOVEA_F16, FOVEA_BF16, FOVEA_Q8_0, FOVEA_Q4_0, FOVEA_I8, FOVEA_BOOLEAN };
+enum {
+  FOVEA_F32,
+  FOVEA_F16,
+  FOVEA_BF16,
+  FOVEA_Q8_0,
+  FOVEA_Q4_0,
+  FOVEA_I8,
+  FOVEA_BOOLEAN,
+  FOVEA_I32,
+  FOVEA_I64,
+  FOVEA_Q4_1,
+  FOVEA_Q5_0,
+  FOVEA_Q5_1,
+  FOVEA_IQ4_NL,
+  FOVEA_FP8_E4M3
+};
 enum { FOVEA_BSHD, FOVEA_BHSD, FOVEA_BHDS };
 enum { FOVEA_AUTO, FOVEA_FLASH, FOVEA_DECODE };
 enum { FOVEA_EXACT, FOVEA_FAST };
@@ -34,7 +49,7 @@ typedef struct fovea_view {
   int64_t extents[4], strides[4];
 } fovea_view;
 
-/* q, k or v. The scales and zero points go with FOVEA_I8. */
+/* q, k or v. The scales go with FOVEA_I8 or FOVEA_FP8_E4M3, and the zero points with FOVEA_I8. */
 typedef struct fovea_tensor {
   fovea_view values, scales, zero_points;
 } fovea_tensor;
@@ -70,7 +85,16 @@ typedef struct fovea_options {
   const float *alibi_slopes, *mask_multipliers, *sinks; /* each null, or one per query head */
   fovea_view lse;
   int precision;
+  fovea_view selection;
+  int64_t selection_run, selection_window;
 } fovea_options;
+
+typedef struct fovea_indexer_options {
+  bool has_kv_len, has_q_pos;
+  int64_t kv_len, q_pos;
+  fovea_indices kv_lens, q_positions, q_offsets;
+  int precision;
+} fovea_indexer_options;
 
 /* Either slots or a position per sequence; with neither, `position`. */
 typedef struct fovea_destination {
@@ -98,6 +122,12 @@ fovea_view fovea_packed_view(const void* data, int dtype, int layout, int64_t ex
 fovea_status fovea_attention(const fovea_tensor* q, const fovea_cache* cache, const fovea_view* out,
                              const fovea_options* options, const fovea_executor* executor);
 
+/* The index keys are keys->k, with that cache's addressing. keys->v is not read. */
+fovea_status fovea_select_keys(const fovea_tensor* q, const fovea_view* weights,
+                               const fovea_cache* keys, const fovea_view* selection,
+                               const fovea_indexer_options* options,
+                               const fovea_executor* executor);
+
 fovea_status fovea_append(const fovea_cache* cache, const fovea_tensor* k, const fovea_tensor* v,
                           const fovea_destination* where);
 
@@ -113,6 +143,9 @@ void fovea_block_map_free(struct fovea_block_map* map);
 size_t fovea_max_workspace_size(int64_t q_heads, int64_t kv_heads, int64_t key_dim,
                                 int64_t value_dim, int64_t max_q_len, int64_t max_kv_len,
                                 int workers);
+
+size_t fovea_max_indexer_workspace_size(int64_t q_heads, int64_t key_heads, int64_t key_dim,
+                                        int64_t max_q_len, int64_t max_kv_len, int workers);
 
 const char* fovea_isa_name(void);
 fovea_status fovea_cap_isa(const char* name);

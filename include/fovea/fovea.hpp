@@ -6,5 +6,6 @@
 #include "fovea/api/append.hpp"
 #include "fovea/api/attention.hpp"
 #include "fovea/api/merge.hpp"
+#include "fovea/api/select_keys.hpp"
 
 #include "fovea/core/restore_macros.inc"

@@ -139,6 +139,7 @@ TEST(CudaErrors, WhatItLacksIsRefusedByName) {
   lacks("q_offsets", [](Spec& s) { s.ragged = true; });
   lacks("alibi_slopes", [](Spec& s) { s.alibi_slopes = {1}; });
   lacks("mask_multipliers", [](Spec& s) { s.mask_multipliers = {1}; });
+  lacks("selection", [](Spec& s) { s.selection = SelectionSpec{4}; });
   lacks("block_map", [](Spec& s) { s.dense = DenseSpec{{}, false, false, true, true}; });
 }
 

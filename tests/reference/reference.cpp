@@ -28,6 +28,18 @@ double half_at(const void* data, int64_t byte) {
   return table[load<std::uint16_t>(data, byte)];
 }
 
+// Of value i, in blocks of `size` bytes that end with their nibbles.
+int nibble_at(const void* data, int64_t i, int64_t size) {
+  const int byte = load<std::uint8_t>(data, i / 32 * size + size - 16 + i % 16);
+  return i % 32 < 16 ? byte % 16 : byte / 16;
+}
+
+// The fifth bits lie before the nibbles.
+int five_bits_at(const void* data, int64_t i, int64_t size) {
+  const int byte = load<std::uint8_t>(data, i / 32 * size + size - 20 + i % 32 / 8);
+  return nibble_at(data, i, size) + 16 * (byte >> i % 8 & 1);
+}
+
 double read_scalar(const fovea::AnyView& view, int64_t i) {
   const void* data = view.data();
   switch (view.dtype()) {
@@ -39,10 +51,17 @@ double read_scalar(const fovea::AnyView& view, int64_t i) {
     }
     case DType::q8_0:
       return half_at(data, i / 32 * 34) * load<std::int8_t>(data, i / 32 * 34 + 2 + i % 32);
-    case DType::q4_0: {
-      const int byte = load<std::uint8_t>(data, i / 32 * 18 + 2 + i % 16);
-      return half_at(data, i / 32 * 18) * ((i % 32 < 16 ? byte % 16 : byte / 16) - 8);
-    }
+    case DType::q4_0: return half_at(data, i / 32 * 18) * (nibble_at(data, i, 18) - 8);
+    case DType::q4_1:
+      return half_at(data, i / 32 * 20) * nibble_at(data, i, 20) + half_at(data, i / 32 * 20 + 2);
+    case DType::q5_0: return half_at(data, i / 32 * 22) * (five_bits_at(data, i, 22) - 16);
+    case DType::q5_1:
+      return half_at(data, i / 32 * 24) * five_bits_at(data, i, 24) +
+             half_at(data, i / 32 * 24 + 2);
+    case DType::iq4_nl: return half_at(data, i / 32 * 18) * iq4_nl_steps[nibble_at(data, i, 18)];
+    case DType::fp8_e4m3: return decode_fp8(load<std::uint8_t>(data, i));
+    case DType::i32: return load<std::int32_t>(data, 4 * i);
+    case DType::i64: return static_cast<double>(load<int64_t>(data, 8 * i));
     default: return load<std::int8_t>(data, i);
   }
 }
@@ -58,7 +77,9 @@ fovea::Dims in_layout(Layout layout, int64_t batch, int64_t head, int64_t token,
 int64_t offset_of(const fovea::AnyView& view, const Place& place, int64_t feature) {
   const fovea::Dims index = in_layout(view.layout(), place.batch, place.head, place.token, feature);
   int64_t offset = 0;
-  for (int axis = 0; axis < 4; ++axis) offset += index[axis] * view.strides()[axis];
+  for (int axis = 0; axis < 4; ++axis) {
+    if (view.extents()[axis] > 1) offset += index[axis] * view.strides()[axis];
+  }
   return offset;
 }
 
@@ -69,6 +90,14 @@ double decode_f16(std::uint16_t bits) {
       exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
   if (exponent == 31) size = fraction == 0 ? -minus_infinity : std::nan("");
   return bits >= 0x8000 ? -size : size;
+}
+
+double decode_fp8(std::uint8_t bits) {
+  const int exponent = bits / 8 % 16;
+  const int fraction = bits % 8;
+  double size = exponent == 0 ? fraction / 512.0 : (8 + fraction) * (1 << exponent) / 1024.0;
+  if (bits % 128 == 127) size = std::nan("");
+  return bits >= 128 ? -size : size;
 }
 
 Values read_row(const Scaled& tensor, const Place& place) {
@@ -109,6 +138,32 @@ Row attend(const Values& query, const std::vector<const Key*>& keys, const Value
   }
   row.lse = top + std::log(sum);
   return row;
+}
+
+double index_score(const std::vector<Values>& heads, const Values& weights, const Values& key) {
+  double score = 0;
+  for (std::size_t h = 0; h < heads.size(); ++h)
+    score += weights[h] *
+             std::max(std::inner_product(key.begin(), key.end(), heads[h].begin(), 0.0), 0.0);
+  return score;
+}
+
+bool is_top_k(const Values& selection, const Values& scores, double tolerance) {
+  const std::size_t count = std::min(selection.size(), scores.size());
+  std::vector<bool> chosen(scores.size());
+  double before = -1;
+  for (std::size_t i = 0; i < selection.size(); before = selection[i++]) {
+    const bool rises = selection[i] > before && selection[i] < static_cast<double>(scores.size());
+    if (i < count ? !rises : selection[i] != -1) return false;
+    if (i < count) chosen[static_cast<std::size_t>(selection[i])] = true;
+  }
+  double worst_in = -minus_infinity, best_out = minus_infinity, size = 0;
+  for (std::size_t j = 0; j < scores.size(); ++j) {
+    if (chosen[j]) worst_in = std::min(worst_in, scores[j]);
+    if (!chosen[j]) best_out = std::max(best_out, scores[j]);
+    size = std::max(size, std::abs(scores[j]));
+  }
+  return best_out <= worst_in + tolerance * size;
 }
 
 void Error::add(const Values& actual, const Values& expected) {

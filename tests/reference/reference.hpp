@@ -29,6 +29,10 @@ fovea::Dims in_layout(fovea::Layout layout, int64_t batch, int64_t head, int64_t
 int64_t offset_of(const fovea::AnyView& view, const Place& place, int64_t feature);
 
 double decode_f16(std::uint16_t bits);
+double decode_fp8(std::uint8_t bits);
+
+inline constexpr int iq4_nl_steps[] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                       1,    13,   25,  38,  53,  69,  89,  113};
 
 // The stored values of one token and head.
 Values read_row(const Scaled& tensor, const Place& place);
@@ -55,6 +59,13 @@ struct Row {
 // `keys` are the ones that the query sees.
 Row attend(const Values& query, const std::vector<const Key*>& keys, const Values& biases,
            int64_t value_dim, const Formula& formula);
+
+// The indexer's, for one query with these heads.
+double index_score(const std::vector<Values>& heads, const Values& weights, const Values& key);
+
+// Whether `selection` is the best keys in order, and then -1. Keys whose scores differ by less than
+// `tolerance` of the largest may have changed places.
+bool is_top_k(const Values& selection, const Values& scores, double tolerance);
 
 // Relative L2 error over many rows. A NaN on one side only makes it infinite.
 class Error {

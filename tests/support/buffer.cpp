@@ -8,11 +8,15 @@
 namespace support {
 namespace {
 
-bool is_block(DType dtype) { return dtype == DType::q8_0 || dtype == DType::q4_0; }
+int64_t bytes_of_32(DType dtype) {
+  constexpr int64_t sizes[] = {128, 64, 64, 34, 18, 32, 32, 128, 256, 20, 22, 24, 18, 32};
+  return sizes[static_cast<int>(dtype)];
+}
+
+bool is_block(DType dtype) { return bytes_of_32(dtype) % 32 != 0; }
 
 int64_t bytes_for(DType dtype, int64_t scalars) {
-  constexpr int64_t per_32[] = {128, 64, 64, 34, 18, 32, 32};
-  return (is_block(dtype) ? scalars / 32 * 32 : scalars) * per_32[static_cast<int>(dtype)] / 32;
+  return (is_block(dtype) ? scalars / 32 * 32 : scalars) * bytes_of_32(dtype) / 32;
 }
 
 template <class T>
@@ -33,14 +37,41 @@ int code_of(double value, double step) {
   return step > 0 && std::isfinite(value) ? static_cast<int>(std::lround(value / step)) : 0;
 }
 
+// Scales take both signs, as ggml's do, and codes stay clear of the ends of their range.
+void put_nibbles(unsigned char* block, DType dtype, const double* x) {
+  const bool five = dtype == DType::q5_0 || dtype == DType::q5_1;
+  const int zero = five ? 16 : 8;
+  const double step = largest(x, x + 32) / (dtype == DType::iq4_nl ? 113 : zero - 1);
+  const int sign = *x < 0 ? -1 : 1;
+  const int64_t size = bytes_of_32(dtype);
+  std::fill_n(block, size, 0);
+  put(block, fovea::f16(static_cast<float>(sign * step)));
+  // Off centre by a part of a step, so that a kernel that drops it is wrong.
+  const bool has_least = dtype == DType::q4_1 || dtype == DType::q5_1;
+  const double shift = has_least && x[0] != x[1] ? step / 3 : 0;
+  if (has_least) put(block + 2, fovea::f16(static_cast<float>(shift - sign * step * zero)));
+  for (int i = 0; i < 32; ++i) {
+    int code = sign * code_of(x[i] - shift, step);
+    if (dtype == DType::iq4_nl) {
+      const int* const steps = reference::iq4_nl_steps;
+      code = static_cast<int>(std::lower_bound(steps, steps + 15, code) - steps);
+    } else {
+      code += zero;
+    }
+    block[size - 16 + i % 16] |= static_cast<unsigned char>(code % 16 << i / 16 * 4);
+    if (five) block[size - 20 + i / 8] |= static_cast<unsigned char>(code / 16 << i % 8);
+  }
+}
+
 }  // namespace
 
 Buffer::Buffer(const Format& format, const Extents& extents) {
   allocate(format, extents);
-  if (format.dtype != DType::i8) return;
+  if (format.dtype == DType::fp8_e4m3) format_.zero_points = false;
+  if (format.dtype != DType::i8 && (format.dtype != DType::fp8_e4m3 || !format.zero_points)) return;
   const Extents per_token{extents.batch, extents.head, extents.token, 1};
   sides_.emplace_back().allocate({DType::f32, Layout::BSHD, format.spacing}, per_token);
-  if (format.zero_points)
+  if (format_.zero_points)
     sides_.emplace_back().allocate({DType::i8, format.layout, format.spacing}, per_token);
 }
 
@@ -107,6 +138,11 @@ void Buffer::set(const Place& place, const Values& row) {
       case DType::f16: put(first + offset, fovea::f16(value)); break;
       case DType::bf16: put(first + offset, fovea::bf16(value)); break;
       case DType::boolean: put(first + offset, wide != 0); break;
+      case DType::i32: put(first + offset, static_cast<std::int32_t>(wide)); break;
+      case DType::i64: put(first + offset, static_cast<int64_t>(wide)); break;
+      case DType::fp8_e4m3:
+        put(first + offset, fovea::fp8_e4m3(step > 0 ? static_cast<float>(wide / step) : 0));
+        break;
       default: put(first + offset, static_cast<std::int8_t>(code_of(wide, step) + zero_point));
     }
     offset += pitch;
@@ -114,17 +150,16 @@ void Buffer::set(const Place& place, const Values& row) {
 }
 
 void Buffer::set_blocks(const Place& place, const Values& row) {
-  const bool wide = format_.dtype == DType::q8_0;
   for (int64_t first = 0; first < extents_.feature; first += 32) {
     const double* x = row.data() + first;
-    const double step = largest(x, x + 32) / (wide ? 127 : 7);
     unsigned char* block = at(place, first);
-    put(block, fovea::f16(static_cast<float>(step)));
-    for (int i = 0; i < (wide ? 32 : 16); ++i) {
-      const int code = code_of(x[i], step);
-      block[2 + i] =
-          static_cast<unsigned char>(wide ? code : code + 8 + 16 * (code_of(x[i + 16], step) + 8));
+    if (format_.dtype != DType::q8_0) {
+      put_nibbles(block, format_.dtype, x);
+      continue;
     }
+    const double step = largest(x, x + 32) / 127;
+    put(block, fovea::f16(static_cast<float>(step)));
+    for (int i = 0; i < 32; ++i) block[2 + i] = static_cast<unsigned char>(code_of(x[i], step));
   }
 }
 

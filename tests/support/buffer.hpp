@@ -28,7 +28,7 @@ struct Format {
   DType dtype = DType::f32;
   Layout layout = Layout::BHSD;
   Spacing spacing = Spacing::packed;
-  bool zero_points = false;
+  bool zero_points = false;  // or for fp8, scales
 };
 
 struct Extents {

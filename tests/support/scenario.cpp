@@ -68,11 +68,42 @@ Scenario::Scenario(Spec description) : spec(std::move(description)), slots_(spec
   set_q(noise);
   set_k(noise);
   set_v(noise);
+  if (spec.selection) select_at_random();
   if (!spec.dense) return;
   dense = Buffer(spec.dense->format,
                  {spec.dense->per_batch ? batch : 1, spec.dense->per_head ? spec.q_heads : 1,
                   spec.dense->per_query ? tokens : 1, cache.feature});
   set_dense([](const Place&, int64_t) { return 0; });
+}
+
+void Scenario::select_at_random() {
+  const SelectionSpec& s = *spec.selection;
+  const int64_t heads = s.per_head ? spec.kv_heads : 1;
+  selection = Buffer(s.format, {q.extents().batch, heads, q.extents().token, s.entries});
+  std::mt19937 random(spec.seed);
+  for_each_row([&](const Place& row) {
+    if (row.head >= heads || s.entries == 0) return;
+    const int64_t runs = (kv_lens_[at(row.batch)] + s.run - 1) / s.run;
+    // Mostly among the keys that are stored, which in a ring are the last.
+    const auto stored = static_cast<int64_t>(slots_[at(row.batch)].size()) / s.run + 2;
+    std::uniform_int_distribution<int64_t> entry(std::max<int64_t>(runs - stored, -1), runs - 1);
+    Values line(at(s.entries));
+    for (double& x : line) x = random() % 8 == 0 ? -1 : static_cast<double>(entry(random));
+    selection.set(in_q(row), line);
+  });
+}
+
+std::function<bool(int64_t)> Scenario::selected_by(const Place& row) const {
+  if (!spec.selection) return [](int64_t) { return true; };
+  const SelectionSpec s = *spec.selection;
+  const int64_t head = s.per_head ? row.head / (spec.q_heads / spec.kv_heads) : 0;
+  Values runs = selection.get({in_q(row).batch, head, in_q(row).token});
+  std::sort(runs.begin(), runs.end());
+  return [s, runs, own = position_of(row)](int64_t key) {
+    const int64_t run = key / s.run;
+    return (key <= own && key > own - s.window) ||
+           std::binary_search(runs.begin(), runs.end(), static_cast<double>(run));
+  };
 }
 
 // Returns the cache's batch and capacity, and as its feature extent the columns of a dense mask.
@@ -214,6 +245,11 @@ fovea::Options Scenario::options() const {
     EXPECT_TRUE(block_map_.build(o.dense_mask).ok());
     o.block_map = &block_map_;
   }
+  if (spec.selection) {
+    o.selection = selection.view();
+    o.selection_run = spec.selection->run;
+    o.selection_window = spec.selection->window;
+  }
   o.alibi_slopes = optional_floats(spec.alibi_slopes);
   o.mask_multipliers = optional_floats(spec.mask_multipliers);
   o.sinks = optional_floats(spec.sinks);
@@ -291,8 +327,9 @@ std::vector<Scenario::Expected> Scenario::expected() const {
     std::vector<int64_t> columns;
     Values biases;
     const reference::Key* key = stored.data();
+    const auto selected = selected_by(row);
     for (const auto& [position, slot] : slots) {
-      if (const auto bias = bias_of(row, position, dense_row)) {
+      if (const auto bias = bias_of(row, position, dense_row); bias && selected(position)) {
         keys.push_back(key);
         biases.push_back(*bias);
         columns.push_back(slot.column);
@@ -306,6 +343,15 @@ std::vector<Scenario::Expected> Scenario::expected() const {
         {reference::attend(q.get(in_q(row)), keys, biases, spec.value_dim, formula), columns});
   });
   return rows;
+}
+
+std::vector<Values> Scenario::keys_up_to(const Place& row) const {
+  std::vector<Values> keys;
+  for (const auto& [position, slot] : slots_[at(row.batch)]) {
+    if (position <= position_of(row))
+      keys.push_back(k.get({slot.page, row.head / (spec.q_heads / spec.kv_heads), slot.slot}));
+  }
+  return keys;
 }
 
 void attend(const Engine& engine, const Scaled& q, const fovea::KVCacheView<Scaled, Scaled>& cache,

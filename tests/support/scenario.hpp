@@ -34,6 +34,12 @@ struct DenseSpec {
   bool block_map = false;
 };
 
+struct SelectionSpec {
+  int64_t entries, run = 1, window = 0;
+  bool per_head = false;
+  Format format{DType::i32};
+};
+
 struct Spec {
   int64_t q_heads = 1, kv_heads = 1, key_dim = 32, value_dim = 32;
   std::vector<SequenceSpec> sequences{{}};
@@ -44,6 +50,7 @@ struct Spec {
   int64_t page_size = 16;
   MaskSpec mask;  // a ring keeps its window and its pinned tokens
   std::optional<DenseSpec> dense;
+  std::optional<SelectionSpec> selection;
   std::optional<float> scale;
   float softcap = 0;
   std::vector<float> alibi_slopes, mask_multipliers, sinks;
@@ -64,6 +71,7 @@ using Fill = std::function<double(const Place&, int64_t feature)>;
 class Scenario {
  public:
   // Q, K and V are unit-normal, a dense mask shows everything, and unused memory is NaN.
+  // A selection is random, with repeats and padding.
   explicit Scenario(Spec description);
 
   void set_q(const Fill& value);
@@ -90,9 +98,11 @@ class Scenario {
     std::vector<int64_t> columns;  // of the keys that it sees
   };
   std::vector<Expected> expected() const;  // in the order of for_each_row
+  // From position 0 to the row's own.
+  std::vector<Values> keys_up_to(const Place& row) const;
 
   Spec spec;
-  Buffer q, k, v, out, lse, dense, weights;
+  Buffer q, k, v, out, lse, dense, weights, selection;
   std::vector<int32_t> entries, page_offsets;  // of the addressing
 
  private:
@@ -104,6 +114,8 @@ class Scenario {
   Extents place_in_ring();
   Extents place_in_pages();
   void set_cache(Buffer& buffer, const Fill& value) const;
+  void select_at_random();
+  std::function<bool(int64_t key)> selected_by(const Place& row) const;
   int64_t position_of(const Place& row) const;
   std::optional<double> bias_of(const Place& row, int64_t key, const Values& dense_row) const;
 

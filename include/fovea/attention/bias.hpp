@@ -52,7 +52,7 @@ void add_rules_in_order(const VisibleRange& visible, Index position, float slope
   }
 }
 
-// For slots that each have a position.
+// For keys that are numbered otherwise.
 inline void add_rules_unordered(const VisibleRange& visible, Index position, float slope,
                                 const SlotMap& slots, const Range& keys, float* bias) {
   for (Index key = keys.begin; key < keys.end; ++key, ++bias) {
@@ -78,10 +78,10 @@ FOVEA_NOINLINE void fill_bias(const Problem& p, const Sequence& s, const Row& ro
   const Index position = s.q_pos + row.token;
   const VisibleRange visible = visible_range(p.mask, position, s.kv_len);
   const float slope = p.alibi_slopes.given() ? p.alibi_slopes[row.head] : 0;
-  if (s.slots.has_positions()) {
-    add_rules_unordered(visible, position, slope, s.slots, keys, bias);
-  } else {
+  if (s.slots.is_in_order()) {
     add_rules_in_order<Isa>(visible, position, slope, keys, bias);
+  } else {
+    add_rules_unordered(visible, position, slope, s.slots, keys, bias);
   }
   fill_row<Isa>(bias + keys.size(), max_lanes, beyond);
 }

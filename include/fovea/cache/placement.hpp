@@ -135,7 +135,8 @@ inline bool check_source(Status& status, const Write& w, const Axes& tokens) {
                        {tokens.batch, to.head, tokens.token, to.feature},
                        "the cache and the other new tokens") &&
          check_writable(status, w.names.values, w.to.values) &&
-         (!w.to.scales.given || check_writable(status, w.names.scales, w.to.scales)) &&
+         (!w.to.scales.given || has_fixed_scales(w.to) ||
+          check_writable(status, w.names.scales, w.to.scales)) &&
          (!w.to.zero_points.given || check_writable(status, w.names.zero_points, w.to.zero_points));
 }
 

@@ -1,31 +1,14 @@
 // Key number -> slot, for one sequence.
 //
 // Kernels number a sequence's keys by position, so that every addressing mode tiles alike and
-// gives the same bits. Only a cache with a position per slot numbers them by slot.
+// gives the same bits. A cache with a position per slot numbers them by slot, and a query with a
+// selection numbers only its own.
 #pragma once
 
 #include "fovea/cache/cache_view.hpp"
-#include "fovea/tensor/tensor.hpp"
+#include "fovea/cache/selected_keys.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
-
-struct Range {
-  Index begin, end;
-
-  FOVEA_SHARED Index size() const { return end - begin; }
-  FOVEA_SHARED bool empty() const { return end <= begin; }
-};
-
-FOVEA_SHARED Range intersect(const Range& a, const Range& b) {
-  return {max(a.begin, b.begin), min(a.end, b.end)};
-}
-
-// The smallest range that holds both.
-FOVEA_INLINE Range hull(const Range& a, const Range& b) {
-  if (a.empty()) return b;
-  if (b.empty()) return a;
-  return {min(a.begin, b.begin), max(a.end, b.end)};
-}
 
 // Consecutive keys in consecutive slots.
 struct Run {
@@ -53,6 +36,7 @@ struct SlotMap {
   const AddressingRule* rule;
   Index sequence;
   Index capacity;  // the page size, in a paged cache
+  SelectedKeys* selected = nullptr;
 
   // The sequence's part of the page ids.
   FOVEA_INLINE Range pages() const {
@@ -63,16 +47,21 @@ struct SlotMap {
 
   FOVEA_INLINE bool has_positions() const { return rule->mode == AddressingMode::slot_positions; }
 
+  // Whether a key's number is its position.
+  FOVEA_INLINE bool is_in_order() const { return selected == nullptr && !has_positions(); }
+
   FOVEA_INLINE Index position(Index key) const {
+    if (selected != nullptr) return selected->position(key);
     return has_positions() ? rule->entries[sequence * capacity + key] : key;
   }
 
   // The longest run that starts at `key` and stops before `end`.
   FOVEA_NOINLINE Run locate(Index key, Index end) const {
     const bool paged = is_paged(*rule);
-    const Index page = paged ? rule->entries[pages().begin + key / capacity] : sequence;
-    const Index slot = paged ? key % capacity : ring_slot(key, capacity, rule->pinned);
-    return {key, min(end - key, capacity - slot), page, slot};
+    const Index at = place_of(key);
+    const Index page = paged ? rule->entries[pages().begin + at / capacity] : sequence;
+    const Index slot = paged ? at % capacity : ring_slot(at, capacity, rule->pinned);
+    return {key, neighbours(key, min(end - key, capacity - slot)), page, slot};
   }
 
   template <class Visit>
@@ -88,7 +77,26 @@ struct SlotMap {
   template <class Visit>
   FOVEA_INLINE void for_each_column_run(const Range& keys, const Visit& visit) const {
     if (rule->mode == AddressingMode::ring) return for_each_run(keys, visit);
-    if (!keys.empty()) visit(Run{keys.begin, keys.size(), 0, keys.begin});
+    for (Index key = keys.begin; key < keys.end;) {
+      const Run run{key, neighbours(key, keys.end - key), 0, place_of(key)};
+      visit(run);
+      key += run.count;
+    }
+  }
+
+ private:
+  // A key's number without the selection.
+  FOVEA_INLINE Index place_of(Index key) const {
+    return selected != nullptr ? selected->position(key) : key;
+  }
+
+  // How many of the `most` keys from `key` on have no gap between them.
+  FOVEA_INLINE Index neighbours(Index key, Index most) const {
+    if (selected == nullptr) return most;
+    Index count = 1;
+    for (const Index first = place_of(key); count < most && place_of(key + count) == first + count;)
+      ++count;
+    return count;
   }
 };
 

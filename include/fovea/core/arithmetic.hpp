@@ -32,6 +32,11 @@ FOVEA_SHARED constexpr Index round_down(Index a, Index b) {
   return a - (rest < 0 ? rest + b : rest);
 }
 
+// x / 2^shift, rounded to nearest even.
+FOVEA_INLINE std::uint32_t shift_to_even(std::uint32_t x, std::uint32_t shift) {
+  return (x + (1U << (shift - 1)) - 1 + ((x >> shift) & 1U)) >> shift;
+}
+
 template <class To, class From>
 FOVEA_INLINE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));

@@ -23,10 +23,6 @@ struct __attribute__((may_alias)) f16 {
   }
 
  private:
-  FOVEA_INLINE static std::uint32_t shift_to_even(std::uint32_t x, std::uint32_t shift) {
-    return (x + (1U << (shift - 1)) - 1 + ((x >> shift) & 1U)) >> shift;
-  }
-
   FOVEA_INLINE static std::uint16_t encode(std::uint32_t wide) {
     const std::uint32_t rest = wide & 0x7fffffffU;
     std::uint32_t narrow = 0;
@@ -35,9 +31,9 @@ struct __attribute__((may_alias)) f16 {
     } else if (rest >= 0x47800000U) {  // 65536 and above
       narrow = 0x7c00U;
     } else if (rest >= 0x38800000U) {  // normal; a carry may still round it to infinity
-      narrow = shift_to_even(rest - 0x38000000U, 13);
+      narrow = detail::shift_to_even(rest - 0x38000000U, 13);
     } else if (rest >= 0x33000000U) {  // subnormal
-      narrow = shift_to_even((rest & 0x7fffffU) | 0x800000U, 126 - (rest >> 23));
+      narrow = detail::shift_to_even((rest & 0x7fffffU) | 0x800000U, 126 - (rest >> 23));
     }
     return static_cast<std::uint16_t>(((wide >> 16) & 0x8000U) | narrow);
   }

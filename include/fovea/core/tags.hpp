@@ -14,6 +14,13 @@ enum class DType : int {
   q4_0,
   i8,       // codes or zero points of a ScaledView
   boolean,  // dense masks: one byte, nonzero is true
+  i32,      // selections
+  i64,
+  q4_1,
+  q5_0,
+  q5_1,
+  iq4_nl,
+  fp8_e4m3,
 };
 
 // A layout spells its axes, outermost first: Batch, Heads, Sequence, head Dim.

@@ -58,6 +58,7 @@ inline bool check_features(Status& status, const Problem& p, const Options& opti
          check_absent(status, "alibi_slopes", p.alibi_slopes.given()) &&
          check_absent(status, "mask_multipliers", p.mask_multipliers.given()) &&
          check_absent(status, "block_map (a map in host memory)", options.block_map != nullptr) &&
+         check_absent(status, "selection", is_asked_for(p.selection)) &&
          check_absent(status, "weights", p.weights.given);
 }
 

@@ -14,6 +14,7 @@ using detail::refuse;
 using Scaled = ScaledView<AnyView>;
 
 static_assert(FOVEA_BOOLEAN == static_cast<int>(DType::boolean) &&
+              FOVEA_FP8_E4M3 == static_cast<int>(DType::fp8_e4m3) &&
               FOVEA_BHDS == static_cast<int>(Layout::BHDS));
 
 fovea_status to_c(const Status& status) {
@@ -73,28 +74,40 @@ KVCacheView<Scaled, Scaled> to_cache(const fovea_cache& c) {
   return {to_scaled(c.k), to_scaled(c.v), modes[c.addressing]};
 }
 
+// What the options of attention and of the indexer share.
+template <class To, class From>
+To with_lengths(const From& c) {
+  To o;
+  if (c.has_kv_len) o.kv_len = c.kv_len;
+  if (c.has_q_pos) o.q_pos = c.q_pos;
+  o.kv_lens = to_optional(c.kv_lens);
+  o.q_positions = to_optional(c.q_positions);
+  o.q_offsets = to_optional(c.q_offsets);
+  o.precision = static_cast<Precision>(c.precision);
+  return o;
+}
+
 Options to_options(const fovea_options& c, int64_t heads) {
   const auto per_head = [&](const float* x) { return x == nullptr ? Floats{} : Floats{x, heads}; };
   const Mask masks[] = {Mask::none(), Mask::causal(), Mask::window(c.left, c.right),
                         Mask::chunked(c.chunk)};
-  Options o;
-  if (c.has_kv_len) o.kv_len = c.kv_len;
-  if (c.has_q_pos) o.q_pos = c.q_pos;
+  auto o = with_lengths<Options>(c);
   if (c.has_scale) o.scale = c.scale;
   o.softcap = c.softcap;
-  o.precision = static_cast<Precision>(c.precision);
   o.mask = masks[c.mask].with_prefix(c.prefix).with_pinned(c.pinned);
-  o.kv_lens = to_optional(c.kv_lens);
-  o.q_positions = to_optional(c.q_positions);
-  o.q_offsets = to_optional(c.q_offsets);
   o.dense_mask = to_optional(c.dense_mask);
   o.block_map = c.block_map;
+  o.selection = to_optional(c.selection);
+  if (c.selection_run != 0) o.selection_run = c.selection_run;
+  o.selection_window = c.selection_window;
   o.alibi_slopes = per_head(c.alibi_slopes);
   o.mask_multipliers = per_head(c.mask_multipliers);
   o.sinks = per_head(c.sinks);
   o.lse = to_optional(c.lse);
   return o;
 }
+
+constexpr fovea_executor serial{1, nullptr, nullptr, nullptr, 0};
 
 struct CallbackExecutor {
   fovea_executor c;
@@ -148,11 +161,31 @@ fovea_status fovea_attention(const fovea_tensor* q, const fovea_cache* cache, co
       check_choice(status, "options.kernel", options->kernel, FOVEA_DECODE)) {
     constexpr decltype(&attend<kernel::Auto>) kernels[] = {
         attend<kernel::Auto>, attend<kernel::Flash>, attend<kernel::Decode>};
-    const fovea_executor serial{1, nullptr, nullptr, nullptr, 0};
     status = kernels[options->kernel](*q, *cache, *out, *options,
                                       executor != nullptr ? *executor : serial);
   }
   return to_c(status);
+}
+
+fovea_status fovea_select_keys(const fovea_tensor* q, const fovea_view* weights,
+                               const fovea_cache* keys, const fovea_view* selection,
+                               const fovea_indexer_options* options,
+                               const fovea_executor* executor) {
+  Status status;
+  if (!check_given(status, "q", q) || !check_given(status, "weights", weights) ||
+      !check_cache(status, keys) || !check_given(status, "selection", selection) ||
+      !check_given(status, "options", options))
+    return to_c(status);
+  const auto cache = to_cache(*keys);
+  auto given = with_lengths<IndexerOptions>(*options);
+  given.addressing = cache.addressing;
+  const CallbackExecutor threads{executor != nullptr ? *executor : serial};
+  const auto select = [&](auto... workspace) {
+    return to_c(select_keys(to_scaled(*q), to_view(*weights), cache.k, to_view(*selection), given,
+                            threads, workspace...));
+  };
+  if (threads.c.workspace == nullptr) return select();
+  return select(Workspace{threads.c.workspace, threads.c.workspace_size});
 }
 
 fovea_status fovea_append(const fovea_cache* cache, const fovea_tensor* k, const fovea_tensor* v,
@@ -205,6 +238,12 @@ size_t fovea_max_workspace_size(int64_t q_heads, int64_t kv_heads, int64_t key_d
                                 int workers) {
   return max_workspace_size({q_heads, kv_heads, key_dim, value_dim, max_q_len, max_kv_len},
                             workers);
+}
+
+size_t fovea_max_indexer_workspace_size(int64_t q_heads, int64_t key_heads, int64_t key_dim,
+                                        int64_t max_q_len, int64_t max_kv_len, int workers) {
+  return max_indexer_workspace_size({q_heads, key_heads, key_dim, 0, max_q_len, max_kv_len},
+                                    workers);
 }
 
 const char* fovea_isa_name() { return isa_name(); }

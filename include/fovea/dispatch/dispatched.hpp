@@ -42,6 +42,11 @@ struct Dispatched {
   }
 
   static MergeRows row_merger() { return chosen_kernels().merge_rows; }
+
+  template <class K>
+  static IndexerBackend indexer() {
+    return chosen_kernels().indexer;
+  }
 };
 
 }  // namespace FOVEA_ABI

@@ -14,10 +14,31 @@ struct Lines {
 
 using ReadLines = void (*)(const Lines& from, float* to, Index pitch);
 
+// `Count` values, which are whole Elements and vectors.
+template <class Isa, class F, Index Count>
+FOVEA_INLINE void read_values(const char* at, float* to) {
+  if constexpr (is_widened<F>) {
+    const auto* const stored = reinterpret_cast<const typename F::Element*>(at);
+    typename ReadAs<F>::Element wide[Count / F::block];
+    F::template widen<Isa>(stored, Count, wide);
+    FOVEA_UNROLLED (v, Count / Isa::lanes) {
+      VecOf<Isa> x = decode<Isa, ReadAs<F>>(reinterpret_cast<const char*>(wide), v);
+      if constexpr (F::unit != 1) x = x * Isa::splat(F::unit);
+      // Each step but the last is exact.
+      if constexpr (F::has_offsets)
+        x = Isa::opaque(Isa::fma(splat_half<Isa>(stored->d), Isa::splat(F::zero_code), x)) +
+            splat_half<Isa>(stored->m);
+      Isa::store(to + v * Isa::lanes, x);
+    }
+  } else {
+    FOVEA_UNROLLED (v, Count / Isa::lanes) Isa::store(to + v * Isa::lanes, decode<Isa, F>(at, v));
+  }
+}
+
 // Reads and writes exactly the lines' values.
 template <class Isa, class F>
 FOVEA_NOINLINE void read_lines(const Lines& from, float* to, Index pitch) {
-  constexpr Index step = max(F::block, Isa::lanes);
+  constexpr Index step = is_widened<F> ? quant_block : max(F::block, Isa::lanes);
   const Lines lines = from;  // a copy that the stores cannot alias
   const Index whole = lines.stride == 1 ? lines.length - lines.length % step : 0;
   for (Index line = 0; line < lines.count; ++line, to += pitch) {
@@ -25,8 +46,7 @@ FOVEA_NOINLINE void read_lines(const Lines& from, float* to, Index pitch) {
     const char* at = first;
 #pragma GCC unroll 4
     for (Index i = 0; i < whole; i += step, at += bytes_in<F>(step))
-      FOVEA_UNROLLED (v, step / Isa::lanes)
-        Isa::store(to + i + v * Isa::lanes, decode<Isa, F>(at, v));
+      read_values<Isa, F, step>(at, to + i);
     if constexpr (F::block == 1) {
       const auto* elements = reinterpret_cast<const typename F::Element*>(first);
       for (Index i = whole; i < lines.length; ++i)
@@ -86,7 +106,7 @@ FOVEA_NOINLINE void write_scalars(const float* from, Index count, DType type, ch
   with_format<as_output>(type, [&](auto format) {
     using Element = typename decltype(format)::Element;
     format.template encode<Isa>(from, count, reinterpret_cast<Element*>(stride == 1 ? to : packed),
-                                false);
+                                {});
   });
   if (stride != 1) copy_grid(bytes_of(type, 1), {packed, 0, 1}, {to, 0, stride}, 1, count);
 }

@@ -14,6 +14,13 @@
 //   code_offset(h)  where in a block the 16 bytes lie that hold half h of its codes
 //   codes(x, h)     those codes, one a byte, from a word of such bytes in any order
 //   token_scales    whether the scales lie beside the cache, one for each token and head
+//
+// Instead of `load` and its codes, a format may be read as another, whose products then serve it:
+//
+//   read_as         that format
+//   widen<Isa>      a multiple of 16 values, as its Elements
+//   unit            what a widened value of 1 stands for
+//   has_offsets     whether m + zero_code * d, from a block's members, is added to its values
 #pragma once
 
 #include <utility>
@@ -25,13 +32,18 @@
 namespace fovea::detail {
 
 // Bits of a format's roles. Only a cache may be of blocks.
-inline constexpr unsigned as_query = 1, as_cache = 2, as_output = 4, as_mask = 8;
+inline constexpr unsigned as_query = 1, as_cache = 2, as_output = 4, as_mask = 8, as_indices = 16;
 
 inline constexpr Index quant_block = 32;
 
 // value = (code - zero_point) * scale, for one token and head of a format with token scales.
 struct Scaling {
   float scale, zero_point;
+};
+
+// Which of those a row is encoded with.
+struct Sides {
+  bool scale, zero_point;
 };
 
 namespace FOVEA_ABI {
@@ -48,12 +60,21 @@ struct FormatBase {
   static constexpr int least_code = 0, most_code = 0, zero_code = 0;
   static constexpr bool has_codes = false;
   static constexpr bool token_scales = false;
+  static constexpr DType read_as = Type;
+  static constexpr float unit = 1;
+  static constexpr bool has_offsets = false;
 
   template <class Isa>
   FOVEA_INLINE static VecOf<Isa> load(const T* at, Index /*first*/) {
     return Isa::load(at);
   }
 };
+
+template <class F>
+using ReadAs = Format<F::read_as>;
+
+template <class F>
+inline constexpr bool is_widened = F::read_as != F::dtype;
 
 // The bytes of `values` values, which are whole Elements.
 template <class F>
@@ -62,21 +83,36 @@ FOVEA_INLINE constexpr Index bytes_in(Index values) {
                             sizeof(typename F::Element));
 }
 
-// The scales of block_of(0), block_of(1) and so on.
-template <class F, class BlockOf, int... I>
-FOVEA_INLINE void copy_scales(f16* to, const BlockOf& block_of, std::integer_sequence<int, I...>) {
+// half_at(0), half_at(1) and so on.
+template <class HalfAt, int... I>
+FOVEA_INLINE void copy_halves(f16* to, const HalfAt& half_at, std::integer_sequence<int, I...>) {
   // Built in a register: a vector load would wait for small stores to reach the cache.
   using Halves __attribute__((vector_size(2 * sizeof...(I)))) = std::uint16_t;
-  const Halves bits{reinterpret_cast<const typename F::Element*>(block_of(I))->d.bits...};
+  const Halves bits{half_at(I).bits...};
   copy_bytes(to, &bits, sizeof bits);
+}
+
+template <class Isa, class HalfAt>
+FOVEA_INLINE VecOf<Isa> load_halves(const HalfAt& half_at) {
+  f16 halves[Isa::lanes];
+  copy_halves(halves, half_at, std::make_integer_sequence<int, Isa::lanes>{});
+  return Isa::load(halves);
+}
+
+template <class Isa>
+FOVEA_INLINE VecOf<Isa> splat_half(f16 x) {
+  return load_halves<Isa>([x](int) FOVEA_LAMBDA { return x; });
+}
+
+template <class F>
+FOVEA_INLINE f16 scale_of(const char* block) {
+  return reinterpret_cast<const typename F::Element*>(block)->d;
 }
 
 // In each lane, the scale of block_of(lane).
 template <class Isa, class F, class BlockOf>
 FOVEA_INLINE VecOf<Isa> load_scales(const BlockOf& block_of) {
-  f16 scales[Isa::lanes];
-  copy_scales<F>(scales, block_of, std::make_integer_sequence<int, Isa::lanes>{});
-  return Isa::load(scales);
+  return load_halves<Isa>([&](int i) FOVEA_LAMBDA { return scale_of<F>(block_of(i)); });
 }
 
 // Vector `vector` of the values from `at` on, with their block's scale if `Scaled`.
@@ -86,7 +122,7 @@ FOVEA_INLINE VecOf<Isa> decode(const char* at, Index vector = 0) {
   at += bytes_in<F>(vector * Isa::lanes);
   const auto* element = reinterpret_cast<const typename F::Element*>(at);
   const VecOf<Isa> x = F::template load<Isa>(element, static_cast<Index>(first % F::block));
-  if constexpr (Scaled && F::block > 1) return x * load_scales<Isa, F>([&](int) { return at; });
+  if constexpr (Scaled && F::block > 1) return x * splat_half<Isa>(element->d);
   return x;
 }
 

@@ -4,8 +4,14 @@
 // The list. Together these specialise Format for each DType.
 #include "fovea/format/boolean.hpp"
 #include "fovea/format/floats.hpp"
+#include "fovea/format/fp8_e4m3.hpp"
+#include "fovea/format/indices.hpp"
 #include "fovea/format/int8.hpp"
+#include "fovea/format/iq4_nl.hpp"
 #include "fovea/format/q4_0.hpp"
+#include "fovea/format/q4_1.hpp"
+#include "fovea/format/q5_0.hpp"
+#include "fovea/format/q5_1.hpp"
 #include "fovea/format/q8_0.hpp"
 
 namespace fovea {
@@ -36,10 +42,13 @@ template <class T, int I = 0>
 FOVEA_INLINE constexpr DType dtype_of() {
   if constexpr (std::is_same_v<const T, const bool>) {
     return DType::boolean;
+  } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T> && sizeof(T) >= 4) {
+    return sizeof(T) == 4 ? DType::i32 : DType::i64;  // `long` and `long long` are distinct types
   } else if constexpr (I == dtype_count) {
-    static_assert(I < dtype_count,
-                  "A view holds float, fovea::f16, bf16, a block type, int8_t or bool. Cast a "
-                  "pointer to another half type to fovea::f16* or fovea::bf16*.");
+    static_assert(
+        I < dtype_count,
+        "A view holds float, fovea::f16, bf16, fp8_e4m3, a block type, int8_t, bool or indices. "
+        "Cast a pointer to another half type to fovea::f16* or fovea::bf16*.");
     return {};
   } else if constexpr (std::is_same_v<const T, const typename FormatAt<I>::Element>) {
     return FormatAt<I>::dtype;
@@ -57,7 +66,8 @@ FOVEA_INLINE void with_format(DType type, const Visit& visit) {
       if (format.dtype == type) visit(format);
     });
   } else {
-    static_assert((Format<dtype_of<Static>()>::roles & Roles) != 0, "A cache cannot hold bool.");
+    static_assert((Format<dtype_of<Static>()>::roles & Roles) != 0,
+                  "A cache cannot hold bool or indices.");
     visit(Format<dtype_of<Static>()>{});
   }
 }
@@ -68,7 +78,9 @@ struct FormatInfo {
   unsigned roles;
   int block_shift;
   Index element_bytes;
-  bool has_codes;
+  bool has_codes, has_offsets, token_scales;
+  DType read_as;
+  float unit;
 };
 
 template <class Indices>
@@ -78,7 +90,8 @@ template <int... I>
 struct FormatTable<std::integer_sequence<int, I...>> {
   static constexpr FormatInfo rows[] = {
       {FormatAt<I>::name, FormatAt<I>::roles, __builtin_ctz(FormatAt<I>::block),
-       sizeof(typename FormatAt<I>::Element), FormatAt<I>::has_codes}...};
+       sizeof(typename FormatAt<I>::Element), FormatAt<I>::has_codes, FormatAt<I>::has_offsets,
+       FormatAt<I>::token_scales, FormatAt<I>::read_as, FormatAt<I>::unit}...};
 };
 
 FOVEA_INLINE constexpr bool is_known(DType type) {

@@ -14,7 +14,8 @@ struct Format<DType::i8> : ByteCodes<DType::i8, std::int8_t, 1, 0> {
   // With a zero point, the 255 steps span the values and 0, as in ExecuTorch. Without one, 127
   // steps span the largest size.
   template <class Isa>
-  static Scaling encode(const float* x, Index count, std::int8_t* to, bool zero_point) {
+  static Scaling encode(const float* x, Index count, std::int8_t* to, Sides sides) {
+    const bool zero_point = sides.zero_point;
     const Extremes range = extremes_of<Isa>(x, padded(count));
     const volatile double steps = zero_point ? 255 : 127;
     const double span = zero_point

@@ -29,7 +29,7 @@ struct Format<DType::q8_0> : ByteCodes<DType::q8_0, q8_0, quant_block, sizeof(f1
 
   // As ggml's AVX code: it multiplies by 127 / max, not by 1 / d.
   template <class Isa>
-  static Scaling encode(const float* x, Index count, q8_0* to, bool /*zero_point*/) {
+  static Scaling encode(const float* x, Index count, q8_0* to, Sides /*sides*/) {
     for (const float* const end = x + count; x != end; x += block, ++to) {
       const Extremes range = extremes_of<Isa>(x, block);
       const float size = range.size();

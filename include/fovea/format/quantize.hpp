@@ -12,6 +12,28 @@ FOVEA_INLINE float divide(float a, float b) {
   return static_cast<float>(static_cast<double>(a) / divisor);
 }
 
+// The same quotients for many values. None lies near enough to a tie for f64's rounding to show.
+class Divisor {
+ public:
+  FOVEA_INLINE explicit Divisor(float b) {
+    const volatile double inverse = 1 / static_cast<double>(b);
+    inverse_ = inverse;
+  }
+
+  FOVEA_INLINE float of(float a) const {
+    return static_cast<float>(static_cast<double>(a) * inverse_);
+  }
+
+ private:
+  double inverse_;
+};
+
+// Keeps an operation from being fused with the next, or reordered.
+FOVEA_INLINE float rounded(float x) {
+  const volatile float stored = x;
+  return stored;
+}
+
 // The range of the values and 0. `count` is a multiple of the vector length.
 struct Extremes {
   float low, high;

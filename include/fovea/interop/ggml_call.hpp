@@ -19,6 +19,8 @@ struct Arguments {
   // Optional, as in ggml_flash_attn_ext_rows: int32 [keys, B], the row of k and v for each key.
   ggml_tensor* kv_rows = nullptr;
   Precision precision = Precision::exact;
+  // Optional, as in Options. The mask applies too.
+  AnyView selection = {};
 };
 
 }  // namespace ggml
@@ -63,6 +65,7 @@ class Call {
     options.precision = a.precision;
     options.dense_mask = mask_of(a);
     options.block_map = map;
+    options.selection = a.selection;
     if (a.max_bias > 0 && a.mask != nullptr) options.mask_multipliers = slopes(a);
     if (a.sinks != nullptr) options.sinks = {static_cast<float*>(a.sinks->data), a.sinks->ne[0]};
     plan_ =

@@ -15,6 +15,10 @@ inline DType type_of(const ggml_tensor* tensor) {
     case GGML_TYPE_BF16: return DType::bf16;
     case GGML_TYPE_Q8_0: return DType::q8_0;
     case GGML_TYPE_Q4_0: return DType::q4_0;
+    case GGML_TYPE_Q4_1: return DType::q4_1;
+    case GGML_TYPE_Q5_0: return DType::q5_0;
+    case GGML_TYPE_Q5_1: return DType::q5_1;
+    case GGML_TYPE_IQ4_NL: return DType::iq4_nl;
     default: return static_cast<DType>(-1);
   }
 }

@@ -50,6 +50,21 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
     return _mm256_cvtepi32_ps(_mm256_sub_epi32(nibbles, _mm256_set1_epi32(8)));
   }
 
+  template <bool Fifth>
+  FOVEA_INLINE static void look_up_nibbles(const std::uint8_t* bytes, const std::int8_t* table,
+                                           std::uint32_t fifth, std::int8_t* to) {
+    __m256i codes = shuffle_by_nibbles(bytes, table);
+    if constexpr (Fifth) {
+      constexpr long long ones = 0x0101010101010101;
+      const __m256i spread = _mm256_shuffle_epi8(_mm256_set1_epi32(static_cast<int>(fifth)),
+                                                 _mm256_setr_epi64x(0, ones, 2 * ones, 3 * ones));
+      const __m256i own = _mm256_set1_epi64x(static_cast<long long>(0x8040201008040201));
+      const __m256i set = _mm256_cmpeq_epi8(_mm256_and_si256(spread, own), own);
+      codes = _mm256_add_epi8(codes, _mm256_and_si256(set, _mm256_set1_epi8(16)));
+    }
+    _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(to), codes);
+  }
+
   FOVEA_INLINE static Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 
   template <int Round, int Odd>

@@ -58,6 +58,14 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
   static constexpr bool has_i16_dots = true;
   static constexpr bool has_i8_dots = true;
 
+  template <bool Fifth>
+  FOVEA_INLINE static void look_up_nibbles(const std::uint8_t* bytes, const std::int8_t* table,
+                                           std::uint32_t fifth, std::int8_t* to) {
+    __m256i codes = shuffle_by_nibbles(bytes, table);
+    if constexpr (Fifth) codes = _mm256_mask_add_epi8(codes, fifth, codes, _mm256_set1_epi8(16));
+    _mm256_storeu_si256(reinterpret_cast<__m256i_u*>(to), codes);
+  }
+
   // Sums are added in assembly, as in AVX2.
 #if defined(__AVX512VNNI__)
   FOVEA_INLINE static Vec dot_i16(__m512 a, __m512 b, __m512 sum) {

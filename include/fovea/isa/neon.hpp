@@ -34,6 +34,22 @@ struct Neon : XsimdBase<xsimd::neon64> {
     return widen(vsub_s8(vreinterpret_s8_u8(nibbles), vdup_n_s8(8)));
   }
 
+  template <bool Fifth>
+  FOVEA_INLINE static void look_up_nibbles(const std::uint8_t* bytes, const std::int8_t* table,
+                                           std::uint32_t fifth, std::int8_t* to) {
+    const uint8x16_t packed = vld1q_u8(bytes);
+    const uint8x16_t own = vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201));
+    const auto half = [&](uint8x16_t nibbles, std::uint32_t set) FOVEA_LAMBDA {
+      const int8x16_t codes = vqtbl1q_s8(vld1q_s8(table), nibbles);
+      if (!Fifth) return codes;
+      const uint8x16_t spread = vcombine_u8(vdup_n_u8(static_cast<std::uint8_t>(set)),
+                                            vdup_n_u8(static_cast<std::uint8_t>(set >> 8)));
+      return vaddq_s8(codes, vreinterpretq_s8_u8(vandq_u8(vtstq_u8(spread, own), vdupq_n_u8(16))));
+    };
+    vst1q_s8(to, half(vandq_u8(packed, vdupq_n_u8(15)), fifth));
+    vst1q_s8(to + 16, half(vshrq_n_u8(packed, 4), fifth >> 16));
+  }
+
   FOVEA_INLINE static void store(f16* to, Vec x) {
     vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(x)));
   }

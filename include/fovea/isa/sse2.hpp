@@ -26,6 +26,16 @@ FOVEA_INLINE __m256i load_two_quads(const Index* rows, int step, const char* dat
   return _mm256_set_m128i(load_16_bytes(data + rows[step]), load_16_bytes(data + rows[0]));
 }
 
+#if defined(__AVX2__)
+// table[nibble], for the low nibbles of 16 bytes and then the high ones.
+FOVEA_INLINE __m256i shuffle_by_nibbles(const void* bytes, const void* table) {
+  const __m256i twice = _mm256_broadcastsi128_si256(load_16_bytes(bytes));
+  const __m256i moved = _mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4));
+  return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_16_bytes(table)),
+                             _mm256_and_si256(moved, _mm256_set1_epi8(15)));
+}
+#endif
+
 // A file built with -mavx names another arch, to share no xsimd function with a baseline one.
 using Sse2Base = XsimdBase<xsimd::sse4_2>;
 #else

@@ -2,6 +2,8 @@
 // defines only the dots that are faster than its FMAs.
 #pragma once
 
+#include "fovea/core/config.hpp"
+
 namespace fovea::detail {
 
 struct IsaTraits {
@@ -17,6 +19,17 @@ struct IsaTraits {
   static constexpr bool has_pair_sums = false;
   static constexpr bool moves_signs = false;  // dot_signed_i8 takes any int8 as its first operand
   static constexpr bool interleaves_halves = false;  // interleave_halves
+
+  // to[i] = table[nibble i], plus 16 if `Fifth` and bit i of `bits` is set. The low nibbles of the
+  // 16 bytes come first. An ISA with a byte shuffle has its own.
+  template <bool Fifth>
+  FOVEA_INLINE static void look_up_nibbles(const std::uint8_t* bytes, const std::int8_t* table,
+                                           std::uint32_t bits, std::int8_t* to) {
+    for (int i = 0; i < 32; ++i) {
+      const int fifth = Fifth && (bits >> i & 1U) != 0 ? 16 : 0;
+      to[i] = static_cast<std::int8_t>(table[bytes[i % 16] >> i / 16 * 4 & 15] + fifth);
+    }
+  }
 };
 
 }  // namespace fovea::detail

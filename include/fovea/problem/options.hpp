@@ -48,6 +48,14 @@ struct Options {
   // Optional, built from dense_mask.
   const BlockMap* block_map = nullptr;
 
+  // i32 or i64 [B, 1 or Hkv, Sq, k]: the keys that each query may see, in any order, with -1 as
+  // padding. Only those are read, and each counts once. The masks still apply.
+  AnyView selection;
+  // Entry e names this many keys, from position e * selection_run on.
+  std::int64_t selection_run = 1;
+  // This many keys, up to the query's own, are selected too.
+  std::int64_t selection_window = 0;
+
   // ALiBi from positions: adds -slope * |query position - key position|.
   Floats alibi_slopes;
   // ALiBi as ggml has it: multiplies the finite entries of dense_mask.

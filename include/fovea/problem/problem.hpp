@@ -20,6 +20,11 @@ namespace detail {
 // Keeps the size of every kernel's scratch from overflowing.
 inline constexpr Index max_visited_keys = Index{1} << 32;
 
+struct Selection {
+  Tensor entries;  // axes: batch, KV head, token = query, feature = entry
+  Index run, window;
+};
+
 struct Problem {
   Operand q, k, v;
   Tensor out, lse, weights;
@@ -27,6 +32,7 @@ struct Problem {
   AddressingRule addressing;
   MaskRule mask;  // narrowed to the ring's window
   DenseMask dense;
+  Selection selection;
   Floats alibi_slopes, mask_multipliers, sinks;
   float scale, softcap;
   Precision precision;
@@ -56,6 +62,8 @@ struct Sequence {
   Index q_pos, kv_len;
   Index key_count;  // keys are numbered from 0 up to here
   SlotMap slots;
+  // If not 0, this is one query of a sequence of so many, and has only the keys that it selected.
+  Index cut_from = 0;
 };
 
 FOVEA_NOINLINE inline Sequence sequence_of(const Problem& p, Index index) {
@@ -73,6 +81,8 @@ FOVEA_NOINLINE inline Sequence sequence_of(const Problem& p, Index index) {
 
 // Here and below, `tokens` counts from the sequence's first query.
 FOVEA_INLINE SharedRange visible_range(const Problem& p, const Sequence& s, const Range& tokens) {
+  const VisibleRange all{0, {0, s.key_count}};
+  if (s.cut_from != 0) return {all, all};
   return shared_range(p.mask, {s.q_pos + tokens.begin, s.q_pos + tokens.end}, s.kv_len);
 }
 
@@ -84,7 +94,7 @@ inline VisibleRange visible_keys(const Problem& p, const Sequence& s, const Rang
 
 // The keys that the cache holds.
 inline VisibleRange stored_keys(const Problem& p, const Sequence& s) {
-  if (p.addressing.mode != AddressingMode::ring) return {0, {0, s.key_count}};
+  if (p.addressing.mode != AddressingMode::ring || s.cut_from != 0) return {0, {0, s.key_count}};
   return stored_range(s.kv_len, s.slots.capacity, p.addressing.pinned);
 }
 
@@ -96,6 +106,8 @@ inline VisibleRange visited_keys(const Problem& p, const Sequence& s, const Rang
 FOVEA_INLINE bool bias_varies_by_head(const Problem& p) {
   return p.alibi_slopes.given() || p.mask_multipliers.given() || p.dense.values.extent.head > 1;
 }
+
+FOVEA_INLINE bool selects_by_head(const Problem& p) { return p.selection.entries.extent.head > 1; }
 
 // The most rows that one KV head has in one sequence.
 FOVEA_INLINE Index rows_per_head(const Shape& shape) {

@@ -109,7 +109,7 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
 
   // Only the byte dots keep a scale for each block of a quantized value.
   template <class F>
-  static constexpr bool takes = Dot::template takes<F>&& F::has_codes == (Dot::group == 4);
+  static constexpr bool takes = Dot::template takes<F>&& fits_bytes<F> == (Dot::group == 4);
 
   static void pack_tile(const FloatTile& tile, const Range& keys, Index dim) {
     const FloatTile v = tile;

@@ -134,7 +134,11 @@ struct Int16Dot : IntegerDot<Isa, 2> {
   FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return Isa::dot_i16(a, b, sum); }
 };
 
-// Only for pv, on values that have no more than 8 bits to lose.
+// Values with no more than 8 bits to lose. With an offset, their roundings could all lean one way.
+template <class F>
+inline constexpr bool fits_bytes = F::has_codes && !F::has_offsets;
+
+// Only for pv.
 template <class Isa>
 struct Int8Dot : IntegerDot<Isa, 4> {
   using Vec = VecOf<Isa>;
@@ -143,7 +147,7 @@ struct Int8Dot : IntegerDot<Isa, 4> {
   static constexpr Index span = quant_block;
 
   template <class F>
-  static constexpr bool takes = Isa::has_i8_dots&& F::has_codes;
+  static constexpr bool takes = Isa::has_i8_dots&& fits_bytes<F>;
 
   static float limit(Index /*depth*/) { return 126.99F; }
   static float weight_limit(Index /*depth*/) { return Isa::most_byte - 0.01F; }

@@ -9,16 +9,20 @@ namespace fovea::detail::FOVEA_ABI {
 // Their slots, as runs.
 class LiveKeys {
  public:
-  explicit LiveKeys(Arena& arena) : runs_(arena.take<Run>(max_tile_keys)), end_(runs_) {}
+  explicit LiveKeys(Arena& arena)
+      : runs_(arena.take<Run>(max_tile_keys)),
+        end_(runs_),
+        starts_(arena.take<const Run*>(max_tile_keys / key_block)) {}
 
   FOVEA_NOINLINE void locate(const TileMask& mask, const Sequence& s) {
     end_ = runs_;
-    used_ = shift_ = 0;
+    used_ = 0;
+    Index block = 0;
     mask.for_each_stretch(mask.live, {0, s.key_count}, [&](const Range& keys) FOVEA_LAMBDA {
       s.slots.for_each_run(keys, [&](const Run& run) FOVEA_LAMBDA {
-        *end_++ = {used_, run.count, run.page, run.slot};
-        used_ += run.count;
-        while (run.count > Index{1} << shift_) ++shift_;
+        *end_ = {used_, run.count, run.page, run.slot};
+        for (used_ += run.count; block * key_block < used_; ++block) starts_[block] = end_;
+        ++end_;
       });
     });
   }
@@ -29,7 +33,8 @@ class LiveKeys {
 
   template <class Visit>
   FOVEA_INLINE void for_each_run(const Range& keys, const Visit& visit) const {
-    for (const Run* run = runs_ + (keys.begin >> shift_); run < end_ && run->key < keys.end;
+    if (keys.begin >= used_) return;
+    for (const Run* run = starts_[keys.begin / key_block]; run < end_ && run->key < keys.end;
          ++run) {
       const Range part = intersect(keys, {run->key, run->key + run->count});
       if (!part.empty())
@@ -39,7 +44,8 @@ class LiveKeys {
 
  private:
   Run *runs_, *end_;
-  Index used_ = 0, shift_ = 0;  // no run has over 2^shift keys, so a search can start near its end
+  const Run** starts_;  // the run that holds each block's first key
+  Index used_ = 0;
 };
 
 // Cuts some live blocks, whose keys start at `first`, at each multiple of `size` blocks of the

@@ -1,5 +1,6 @@
 // Flash's operands for one task: a block of rows of one KV head, cut into panels, and the tile in
 // hand. A tile is converted and packed once, and used by every panel that sees it.
+// The indexer has them too, with no V.
 #pragma once
 
 #include "fovea/problem/visible_tiles.hpp"
@@ -59,7 +60,7 @@ class PanelProducts {
   FOVEA_NOINLINE void load(const VisibleTiles& tiles) {
     const bool finite_values = tiles.task().finite_values;
     const TileMask& mask = tiles.current();
-    const bool shared = latent_ && !finite_values;
+    const bool shared = (latent_ && !finite_values) || !p_.v.values.given;
     for (const Range keys : stretches_of(mask)) {
       load(k_, mask.origin, keys, false);
       if (!shared) load(v_, mask.origin, keys, finite_values);
@@ -169,7 +170,8 @@ class PanelProducts {
     next.for_each_stretch(next.live, next.keys, [&](const Range& keys) {
       s.slots.for_each_run(keys, [&](const Run& run) {
         k.queue(streams[0], run, task_.groups, {0, p_.shape.key_dim});
-        if (!latent_) v.queue(streams[1], run, task_.groups, {0, p_.shape.value_dim});
+        if (!latent_ && p_.v.values.given)
+          v.queue(streams[1], run, task_.groups, {0, p_.shape.value_dim});
       });
     });
     if (next.live != 0) return;

@@ -185,8 +185,10 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
         const char* rows[8];
         FOVEA_UNROLLED (i, 8) rows[i] = data + x.keys[key + i];
         FOVEA_UNROLLED (b, N) {
-          const auto block_of = [&](int i) FOVEA_LAMBDA { return rows[i] + b * Base::block_bytes; };
-          copy_scales<F>(block[b].halves + key, block_of, std::make_integer_sequence<int, 8>{});
+          const auto scale = [&](int i) FOVEA_LAMBDA {
+            return scale_of<F>(rows[i] + b * Base::block_bytes);
+          };
+          copy_halves(block[b].halves + key, scale, std::make_integer_sequence<int, 8>{});
         }
       }
     }

@@ -3,12 +3,17 @@
 
 #include "fovea/problem/visible_tiles.hpp"
 #include "fovea/products/token_scales.hpp"
+#include "fovea/products/widened.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
 
 inline bool is_transposed(const Problem& p) {
   return is_feature_major(p.k.values) || is_feature_major(p.v.values);
 }
+
+struct StreamMethod : Method<StreamOperands> {
+  WidenPiece widen;
+};
 
 template <class Isa>
 class StreamedProducts {
@@ -20,14 +25,16 @@ class StreamedProducts {
 
     float* queries = arena.take<float>(rows * query_pitch);
     float* query_sums = arena.take<float>(rows);
+    float* block_sums = arena.take<float>(rows * max_blocks_in_row);
     float* scores = arena.take<float>(rows * score_pitch);
     LiveKeys live{arena}, upcoming{arena};
     Prefetcher ahead{arena};
     typename StreamedTile<Isa>::Buffers k{arena, shape.key_dim}, v{arena, shape.value_dim};
+    WidePiece wide{arena, max(shape.key_dim, shape.value_dim)};
   };
 
-  StreamedProducts(const Problem& p, const Task& task, const Method<StreamOperands>& k,
-                   const Method<StreamOperands>& v, Arena arena)
+  StreamedProducts(const Problem& p, const Task& task, const StreamMethod& k, const StreamMethod& v,
+                   Arena arena)
       : p_(p), task_(task), qk_(k), pv_(v), at_{arena, p.shape, task.row_count()} {
     load_queries();
   }
@@ -50,7 +57,12 @@ class StreamedProducts {
 
   FOVEA_INLINE RowScores qk() {
     const RowScores scores{at_.scores, task_.row_count(), pass_.keys.size()};
-    multiply(k_, qk_, at_.queries, query_pitch);
+    multiply(k_, qk_, at_.queries, query_pitch,
+             [&](const StreamOperands& x, Index row) FOVEA_LAMBDA {
+               if (k_format_.has_offsets)
+                 add_key_offsets<Isa>(at_.wide, x.dim, at_.block_sums + row * max_blocks_in_row,
+                                      x.scores);
+             });
     if (p_.k.scales.given)
       scale_scores<Isa>(p_.k, task_, at_.live, pass_.keys, scores, at_.query_sums);
     return scores;
@@ -59,7 +71,13 @@ class StreamedProducts {
   FOVEA_INLINE void pv(const RowScores& weights, float* accumulators) {
     if (p_.v.scales.given)
       scale_weights<Isa>(p_.v, task_, at_.live, pass_.keys, weights, finite_values_, accumulators);
-    multiply(v_, pv_, accumulators, padded(p_.shape.value_dim));
+    for (Index i = 0; v_format_.unit != 1 && i < weights.rows; ++i)
+      scale_row<Isa>(weights.row(i), weights.keys, v_format_.unit);
+    multiply(v_, pv_, accumulators, padded(p_.shape.value_dim),
+             [&](const StreamOperands& x, Index) FOVEA_LAMBDA {
+               if (v_format_.has_offsets)
+                 add_value_offsets<Isa>(at_.wide, x.dim, x.scores, x.features);
+             });
   }
 
  private:
@@ -74,7 +92,7 @@ class StreamedProducts {
     if (rounds(p_.v) && is_token_major(p_.v.values) && task_.rows.size() <= 8)
       return clamp(Isa::lanes / 4, 2, 4);
     const Index fit = Isa::Tuning::decode_pass_bytes * ceil_div(task_.rows.size(), 4) /
-                      bytes_of(k.dtype, k.extent.feature);
+                      bytes_of(k_format_.read_as, k.extent.feature);
     return fit >= piece_keys ? 4 : fit >= 2 * key_block ? 2 : 1;
   }
 
@@ -84,25 +102,36 @@ class StreamedProducts {
       float* const query = at_.queries + i * query_pitch;
       load_query<Isa>(p_, task_.sequence, task_.row(i), query);
       at_.query_sums[i] = p_.k.zero_points.given ? reduce_row<Isa, Add>(query, dim) : 0;
+      for (Index b = 0; k_format_.has_offsets && b * quant_block < dim; ++b)
+        at_.block_sums[i * max_blocks_in_row + b] =
+            reduce_row<Isa, Add>(query + b * quant_block, quant_block);
+      if (k_format_.unit != 1) scale_row<Isa>(query, dim, k_format_.unit);
       if (qk_.pack_queries != nullptr) qk_.pack_queries({query, 1, nullptr}, dim, p_.scale);
     }
   }
 
   // A piece at a time, and in it four rows at a time. The later ones find it in the CPU's caches.
-  FOVEA_INLINE void multiply(const StreamedTile<Isa>& tile, const Method<StreamOperands>& method,
-                             float* features, Index pitch) {
+  // A widened piece then goes to finish(operands, row) for each row.
+  template <class Finish>
+  FOVEA_INLINE void multiply(const StreamedTile<Isa>& tile, const StreamMethod& method,
+                             float* features, Index pitch, const Finish& finish) {
     const Index rows = task_.rows.size();
     tile.for_each_piece(at_.live, pass_, [&](const Piece& piece) FOVEA_LAMBDA {
       for (Index head = piece.heads.begin; head < piece.heads.end; ++head) {
         StreamOperands x;
         tile.point(x, at_.live, piece, head);
+        if (method.widen != nullptr) method.widen(x, tile.lines.by_feature, at_.wide, at_.ahead);
         x.pitch = pitch;
-        for (Index row = (head - task_.groups.begin) * rows, end = row + rows; row < end;
-             row += 4) {
+        const auto from_row = [&](Index row) FOVEA_LAMBDA -> const StreamOperands& {
           x.scores = at_.scores + row * score_pitch + (piece.keys.begin - pass_.keys.begin);
           x.features = features + row * pitch + piece.features.begin;
-          method.multiply[min(end - row, 4) - 1](x, at_.ahead);
-        }
+          return x;
+        };
+        const Index first = (head - task_.groups.begin) * rows, end = first + rows;
+        for (Index row = first; row < end; row += 4)
+          method.multiply[min(end - row, 4) - 1](from_row(row), at_.ahead);
+        for (Index row = first; method.widen != nullptr && row < end; ++row)
+          finish(from_row(row), row);
       }
     });
   }
@@ -110,7 +139,7 @@ class StreamedProducts {
   // Queues this tile, and then the start of the next, or else of the heads that probably follow.
   FOVEA_INLINE void queue(TileMask next) {
     const Index shift = next.live != 0 ? 0 : task_.groups.size();
-    if (shift != 0 && task_.groups.end + shift <= p_.shape.kv_heads) {
+    if (shift != 0 && task_.groups.end + shift <= p_.shape.kv_heads && !selects_by_head(p_)) {
       const Range keys{task_.splits.first, task_.splits.first + task_.splits.tile_keys};
       next = tile_mask_in_order(visible_range(p_, task_.sequence, task_.tokens(task_.rows)),
                                 keys.begin, keys);
@@ -126,7 +155,14 @@ class StreamedProducts {
     at_.ahead.lead_by(max(k_.piece_bytes, v_.piece_bytes) * eighths / 8 + 1024);
     const Index k = bytes_of(p_.k.values.dtype, p_.shape.key_dim);
     const Index both = k + bytes_of(p_.v.values.dtype, p_.shape.value_dim);
-    at_.ahead.pace(starts_with(p_.k, p_.v) ? k : both, 2 * both * ceil_div(task_.rows.size(), 4));
+    at_.ahead.pace(starts_with(p_.k, p_.v) ? k : both, work_on(p_.k.values) + work_on(p_.v.values));
+  }
+
+  // For one key, in half bytes that a product reads.
+  Index work_on(const Tensor& t) const {
+    const DType read = info_of(t.dtype).read_as;
+    return bytes_of(read, t.extent.feature) *
+           (2 * ceil_div(task_.rows.size(), 4) + (read != t.dtype ? 1 : 0));
   }
 
   // The first `count` pieces, each for the stream that has less.
@@ -154,13 +190,15 @@ class StreamedProducts {
 
   const Problem& p_;
   const Task& task_;
-  Method<StreamOperands> qk_, pv_;
+  StreamMethod qk_, pv_;
+  const FormatInfo &k_format_ = info_of(p_.k.values.dtype), &v_format_ = info_of(p_.v.values.dtype);
   Buffers at_;
   // A transposed tensor is read a line of the pass at a time, and short lines stream badly.
   Parts pass_{0, 0, is_transposed(p_) ? max_tile_keys / key_block : most_blocks()};
-  // A piece's size changes no bit unless weights are rounded.
+  // A piece's size changes no bit unless weights are rounded, or offsets summed.
   StreamedTile<Isa> k_{p_.k.values, task_, 1, most_blocks(), at_.k};
-  StreamedTile<Isa> v_{p_.v.values, task_, rounds(p_.v) ? 4 : 1, most_blocks(), at_.v};
+  StreamedTile<Isa> v_{p_.v.values, task_, rounds(p_.v) || v_format_.has_offsets ? 4 : 1,
+                       most_blocks(), at_.v};
   TileMask tile_{};
   bool finite_values_ = false;
 };

@@ -57,8 +57,7 @@ struct StreamedShortsQk : StreamedCodes {
       FOVEA_UNROLLED (v, vectors)
         dots = Isa::dot_i16(codes[v], Isa::load(q + r * query_pitch + v * Isa::lanes), dots);
       if constexpr (F::block > 1)
-        dots = Isa::fma(Isa::from_integers(dots), load_scales<Isa, F>([&](int) { return block; }),
-                        sum);
+        dots = Isa::fma(Isa::from_integers(dots), splat_half<Isa>(scale_of<F>(block)), sum);
       sum = dots;
     }
   }

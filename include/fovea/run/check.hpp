@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fovea/cache/check_cache.hpp"
-#include "fovea/problem/problem.hpp"
+#include "fovea/run/check_selection.hpp"
 #include "fovea/tensor/check_overlap.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
@@ -22,6 +22,7 @@ inline void lower_options(Problem& p, const Options& o) {
   p.precision = o.precision;
   p.mask = contents_of(o.mask);
   p.dense = {lower(o.dense_mask), nullptr};
+  p.selection = {lower(o.selection), o.selection_run, o.selection_window};
   p.alibi_slopes = o.alibi_slopes;
   p.mask_multipliers = o.mask_multipliers;
   p.sinks = o.sinks;
@@ -44,10 +45,10 @@ inline bool check_heads(Status& status, Index q_heads, Index kv_heads) {
                 q_heads, kv_heads);
 }
 
-inline bool check_tensors(Status& status, Problem& p) {
+// Against a cache that has been checked, whose K has this name.
+inline bool check_queries(Status& status, Problem& p, const char* keys) {
   if (!check_operand(status, {"q", "q.scales", "q.zero_points"}, p.q, query_types) ||
-      !check_not_transposed(status, "q", p.q.values) ||
-      !check_cache(status, p.k, p.v, p.addressing))
+      !check_not_transposed(status, "q", p.q.values))
     return false;
   const Axes& q = p.q.values.extent;
   const Axes& k = p.k.values.extent;
@@ -58,7 +59,12 @@ inline bool check_tensors(Status& status, Problem& p) {
   const bool ragged = p.q_offsets.given();
   return check_extents(status, "q", p.q.values,
                        {ragged ? 1 : p.sequences, q.head, q.token, k.feature},
-                       ragged ? "cache.k and a ragged batch" : "cache.k") &&
+                       ragged && q.batch != 1 ? "a ragged batch" : keys);
+}
+
+inline bool check_tensors(Status& status, Problem& p) {
+  const Axes& q = p.q.values.extent;
+  return check_cache(status, p.k, p.v, p.addressing) && check_queries(status, p, "cache.k") &&
          check_output(status, "out", p.out, float_types, with_features(q, p.shape.value_dim),
                       "q and cache.v") &&
          check_not_transposed(status, "out", p.out) &&
@@ -150,7 +156,8 @@ inline bool check_sequences(Status& status, Problem& p) {
     p.shape.max_q_len = max(p.shape.max_q_len, s.q_len);
     const Index keys = visited_keys(p, s, {0, s.q_len}).count();
     p.shape.max_kv_len = max(p.shape.max_kv_len, keys);
-    p.pairs += static_cast<double>(copies * s.q_len * p.shape.q_heads) * static_cast<double>(keys);
+    p.pairs += static_cast<double>(copies * s.q_len * p.shape.q_heads) *
+               static_cast<double>(most_selected(p.selection, keys));
     p.columns = max(p.columns, stored_keys(p, s).count());
   }
   return p.shape.max_kv_len <= max_visited_keys ||
@@ -222,6 +229,7 @@ inline bool check_overlaps(Status& status, const Problem& p, const Footprint& wo
                            footprint("the addressing's indices", p.addressing.entries),
                            footprint("the page offsets", p.addressing.offsets),
                            footprint("dense_mask", p.dense.values),
+                           footprint("selection", p.selection.entries),
                            footprint("kv_lens", p.kv_lens),
                            footprint("q_positions", p.q_positions),
                            footprint("q_offsets", p.q_offsets),
@@ -238,7 +246,8 @@ inline bool complete_problem(Status& status, Problem& p, const Options& options,
   lower_options(p, options);
   return check_tensors(status, p) && check_scores(status, p) && check_mask(status, p.mask) &&
          narrow_to_ring(status, p.mask, p.addressing) && check_lengths(status, p) &&
-         check_sequences(status, p) && check_dense(status, p) &&
+         check_selection(status, p) && check_sequences(status, p) &&
+         check_selected_keys(status, p) && check_dense(status, p) &&
          attach_block_map(status, p.dense, options.block_map) &&
          check_weights(status, p, kernel_writes_weights) && check_overlaps(status, p, {});
 }

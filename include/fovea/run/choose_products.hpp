@@ -25,10 +25,11 @@ template <class Isa, class F>
 using FlashPv = Choices<BroadcastDotsPv<Isa, Int8Dot<Isa>>, BroadcastDotsPv<Isa, Bf16Dot<Isa>>,
                         BroadcastDotsPv<Isa, Int16Dot<Isa>>, BroadcastPv<Isa>>;
 template <class Isa, class F>
-using DecodeQk = Choices<StreamedDotsQk<Isa, F>, StreamedShortsQk<Isa, F>,
-                         StreamedColumnsQk<Isa, F>, StreamedRowsQk<Isa, F>>;
+using DecodeQk = Choices<StreamedDotsQk<Isa, ReadAs<F>>, StreamedShortsQk<Isa, ReadAs<F>>,
+                         StreamedColumnsQk<Isa, ReadAs<F>>, StreamedRowsQk<Isa, ReadAs<F>>>;
 template <class Isa, class F>
-using DecodePv = Choices<StreamedDotsPv<Isa, F>, StreamedColumnsPv<Isa, F>, StreamedRowsPv<Isa, F>>;
+using DecodePv = Choices<StreamedDotsPv<Isa, ReadAs<F>>, StreamedColumnsPv<Isa, ReadAs<F>>,
+                         StreamedRowsPv<Isa, ReadAs<F>>>;
 
 // `Static` is the element type of `t`, or void for any.
 template <class Isa, class Operands, template <class, class> class Kinds, class Static>

@@ -1,6 +1,7 @@
 // The entry points of one ISA, for the formats that a call's views can hold.
 #pragma once
 
+#include "fovea/run/indexer.hpp"
 #include "fovea/run/kernels.hpp"
 #include "fovea/run/merge_rows.hpp"
 #include "fovea/run/write_tokens.hpp"
@@ -24,6 +25,11 @@ struct Compiled {
 
   static constexpr MergeRows row_merger() { return merge_rows<Isa>; }
 
+  template <class K>
+  static constexpr IndexerBackend indexer() {
+    return {Indexer<Isa>::worker_bytes, Indexer<Isa>::template run<K>};
+  }
+
   // All of the above, for every format.
   static constexpr KernelTable table(const char* table_name) {
     return {table_name,
@@ -31,7 +37,8 @@ struct Compiled {
             backend<void, void>(kernel::Flash{}),
             backend<void, void>(kernel::Decode{}),
             token_writer<void, void>(),
-            row_merger()};
+            row_merger(),
+            indexer<void>()};
   }
 };
 

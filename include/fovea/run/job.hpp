@@ -34,12 +34,33 @@ struct PartialTensors {
 using MergeRows = void (*)(const PartialTensors& a, const PartialTensors& b,
                            const PartialTensors& result);
 
+// The indexer's problem has no V, and its selection is the output.
+struct IndexerJob {
+  Problem problem;
+  Tensor weights;
+  int workers;
+};
+
+// An executor, behind a pointer.
+struct AnyExecutor {
+  using Work = void (*)(const void* job, int worker);
+
+  void* self;
+  void (*run)(void* self, Work work, const void* job);
+};
+
+struct IndexerBackend {
+  Index (*worker_bytes)(const Shape& shape);
+  void (*run)(const IndexerJob& job, const AnyExecutor& executor, char* workspace);
+};
+
 // Everything that one ISA compiles.
 struct KernelTable {
   const char* name;
   Backend automatic, flash, decode;
   WriteTokens write_tokens;
   MergeRows merge_rows;
+  IndexerBackend indexer;
 };
 
 }  // namespace fovea::detail

@@ -17,6 +17,7 @@ inline Splits choose_splits(const Problem& p, const Sequence& s, Index unit, Ind
   const Range window = visible_keys(p, s, {0, s.q_len}).window;
   const Index first = round_down(window.begin, key_block);
   const Index length = max(window.end - first, 1);
+  tasks *= max(s.cut_from, 1);
   // Two tasks for each worker balance better, if each reads as much as a whole tile of one head.
   // Over 2^16 keys in one serial sum would lose precision.
   const Index reads = length * ceil_div(p.shape.kv_heads, tasks) / longest;
@@ -97,7 +98,8 @@ struct Kernel<Isa, kernel::Decode> {
   static Blocking blocking(const Job& job, const Sequence& s) {
     const Problem& p = job.problem;
     const Index rows = min(s.q_len * p.group, Tuning::decode_rows);
-    const Index most_heads = min(Tuning::decode_task_rows / rows, p.shape.kv_heads);
+    const Index most_heads =
+        selects_by_head(p) ? 1 : min(Tuning::decode_task_rows / rows, p.shape.kv_heads);
     // Pages may not change the bits, so only a token-major cache gets splits for heads in a team.
     const bool token_major = is_token_major(p.k.values) || is_token_major(p.v.values);
     const Index tasks = ceil_div(p.shape.kv_heads, token_major ? most_heads : 1) *
@@ -121,8 +123,9 @@ struct Kernel<Isa, kernel::Decode> {
     Arena arena = worker.scratch();
     const SoftmaxState spare = SoftmaxState::in(arena, task.row_count(), p.shape.value_dim);
     const auto v = choose_method<Isa, StreamOperands, DecodePv, V>(p, task.sequence, p.v);
-    Products products(
-        p, task, choose_method<Isa, StreamOperands, DecodeQk, K>(p, task.sequence, p.k), v, arena);
+    const auto k = choose_method<Isa, StreamOperands, DecodeQk, K>(p, task.sequence, p.k);
+    Products products(p, task, {k, widener_for<Isa, K>(p.k.values.dtype)},
+                      {v, widener_for<Isa, V>(p.v.values.dtype)}, arena);
     worker.for_each_split(task, v.read, [&](const Task& split, const SoftmaxState& state) {
       decode(p, split, products, state, spare);
     });

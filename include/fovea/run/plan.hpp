@@ -107,16 +107,20 @@ struct OwnedWorkspace : Workspace {
   ~OwnedWorkspace() { std::free(data); }
 };
 
+inline bool check_allocated(Status& status, const OwnedWorkspace& workspace) {
+  return workspace.data != nullptr ||
+         refuse(status, StatusCode::out_of_memory, "could not allocate a workspace of %lld bytes",
+                workspace.size);
+}
+
 // Allocates the workspace. `plan` was made for this executor.
 template <class Executor>
 Status execute(const PlanState& plan, Executor& executor) {
   Status status = plan.status;
   if (!status.ok()) return status;
   const OwnedWorkspace workspace(workspace_bytes(plan.job.worker_bytes, plan.job.workers));
-  if (workspace.data != nullptr) return run_phases(plan, executor, aligned(workspace));
-  refuse(status, StatusCode::out_of_memory, "could not allocate a workspace of %lld bytes",
-         workspace.size);
-  return status;
+  return check_allocated(status, workspace) ? run_phases(plan, executor, aligned(workspace))
+                                            : status;
 }
 
 }  // namespace FOVEA_ABI
@@ -191,16 +195,19 @@ Plan make_plan(const Backend& backend, const Q& q, const KVCacheView<K, V>& cach
   return plan;
 }
 
-inline std::size_t max_workspace_size(const Backend& backend, const Shape& shape, int workers) {
+inline bool is_valid(const Shape& shape, int workers) {
   constexpr Index most = max_visited_keys;
   const auto within = [](Index x, Index low, Index high) { return x >= low && x <= high; };
   Status status;
-  const bool valid =
-      check_workers(status, workers) && check_heads(status, shape.q_heads, shape.kv_heads) &&
-      within(shape.q_heads, 0, 1 << 24) && within(shape.kv_heads, 1, 1 << 24) &&
-      within(shape.key_dim, 1, max_head_dim) && within(shape.value_dim, 1, max_head_dim) &&
-      within(shape.max_q_len, 0, most) && within(shape.max_kv_len, 0, most);
-  return valid ? workspace_bytes(backend.worker_bytes(shape, workers > 1), workers) : 0;
+  return check_workers(status, workers) && check_heads(status, shape.q_heads, shape.kv_heads) &&
+         within(shape.q_heads, 0, 1 << 24) && within(shape.kv_heads, 1, 1 << 24) &&
+         within(shape.key_dim, 1, max_head_dim) && within(shape.value_dim, 1, max_head_dim) &&
+         within(shape.max_q_len, 0, most) && within(shape.max_kv_len, 0, most);
+}
+
+inline std::size_t max_workspace_size(const Backend& backend, const Shape& shape, int workers) {
+  if (!is_valid(shape, workers)) return 0;
+  return workspace_bytes(backend.worker_bytes(shape, workers > 1), workers);
 }
 
 }  // namespace detail::FOVEA_ABI

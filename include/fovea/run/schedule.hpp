@@ -4,7 +4,7 @@
 // stored, and a share starts and ends inside at most one split block of rows each.
 #pragma once
 
-#include "fovea/problem/task.hpp"
+#include "fovea/problem/selection.hpp"
 #include "fovea/run/job.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
@@ -136,7 +136,11 @@ class Schedule {
     const Problem& p = job_.problem;
     for (Index index = 0; index < p.sequences && !is_empty(p.out); ++index) {
       const Sequence s = sequence_of(p, index);
-      if (s.q_len > 0 && !visit(SequenceTasks(p, s, blocking_of_(job_, s)))) return;
+      const bool selects = p.selection.entries.given;
+      for (Index token = 0; token < s.q_len; token += selects ? 1 : s.q_len) {
+        const Sequence part = selects ? query_of(p, s, token) : s;
+        if (!visit(SequenceTasks(p, part, blocking_of_(job_, part)))) return;
+      }
     }
   }
 

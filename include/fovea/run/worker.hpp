@@ -59,7 +59,7 @@ class Worker {
 
   template <class Kernel>
   static Index worker_bytes(const Shape& shape, bool two_phases) {
-    return round_up(sizeof(Header), cache_line) +
+    return round_up(sizeof(Header), cache_line) + Selector::bytes() +
            state_bytes(Kernel::most_rows(shape), shape, two_phases) + Kernel::scratch_bytes(shape);
   }
 
@@ -110,7 +110,9 @@ class Worker {
     first_place_ = index_ * job_.worker_bytes + round_up(sizeof(Header), cache_line);
     scratch_ = Arena(workspace_ + first_place_ +
                      state_bytes(most_rows, job_.problem.shape, job_.two_phases));
-    Schedule(job_, blocking).for_each_task(index_, next_share, [&](const Task& task) {
+    Selector selector(scratch_);
+    Schedule(job_, blocking).for_each_task(index_, next_share, [&](Task task) {
+      selector.select(job_.problem, task);
       own.idle = false;
       tree().clear();
       run_task(job_.problem, task, *this);

@@ -48,7 +48,7 @@ class TokenWriter {
   void convert(const Transfer& t, Index head, Index i, char* row) const {
     const Tensor& from = from_.values;
     const char* const source = address(from, t.batch, head, t.token + i);
-    Scaling scaling{};
+    Scaling scaling{1, 0};
     if (from_.scales.given) scaling = scaling_of(from_, t.batch, head, t.token + i);
     if (verbatim_ && from.stride.feature == 1) {
       copy_bytes(row, source, row_bytes_);
@@ -58,12 +58,16 @@ class TokenWriter {
       alignas(cache_line) float values[max_head_dim];
       load_token<Isa>(from_, reader_for<Isa, as_cache, Source>(from.dtype), t.batch, head,
                       t.token + i, values);
+      if (to_.scales.given && !sides_.scale) {
+        const Divisor divisor(element<float>(to_.scales, t.page, head, t.slot + i));
+        for (Index d = 0; d < dim_; ++d) values[d] = divisor.of(values[d]);
+      }
       with_format<as_cache, Target>(to_.values.dtype, [&](auto format) {
         auto* const elements = reinterpret_cast<typename decltype(format)::Element*>(row);
-        scaling = format.template encode<Isa>(values, dim_, elements, to_.zero_points.given);
+        scaling = format.template encode<Isa>(values, dim_, elements, sides_);
       });
     }
-    if (to_.scales.given) element<float>(to_.scales, t.page, head, t.slot + i) = scaling.scale;
+    if (sides_.scale) element<float>(to_.scales, t.page, head, t.slot + i) = scaling.scale;
     if (to_.zero_points.given)
       element<std::int8_t>(to_.zero_points, t.page, head, t.slot + i) =
           static_cast<std::int8_t>(scaling.zero_point);
@@ -72,9 +76,11 @@ class TokenWriter {
   const Operand& from_;
   const Operand& to_;
   Index dim_ = to_.values.extent.feature, row_bytes_ = bytes_of(to_.values.dtype, dim_);
-  // Equal formats are copied, not requantized.
-  bool verbatim_ =
-      from_.values.dtype == to_.values.dtype && from_.zero_points.given == to_.zero_points.given;
+  Sides sides_{to_.scales.given && !has_fixed_scales(to_), to_.zero_points.given};  // to be written
+  // Equal formats are copied, not requantized, if the target can keep the source's scales.
+  bool verbatim_ = from_.values.dtype == to_.values.dtype &&
+                   from_.zero_points.given == sides_.zero_point &&
+                   (sides_.scale || (!from_.scales.given && !to_.scales.given));
 };
 
 }  // namespace fovea::detail::FOVEA_ABI

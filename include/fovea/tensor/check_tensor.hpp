@@ -25,6 +25,7 @@ inline constexpr TypeSet float_types = types_for<as_output>();
 inline constexpr TypeSet query_types = types_for<as_query>();
 inline constexpr TypeSet cache_types = types_for<as_cache>();
 inline constexpr TypeSet mask_types = types_for<as_mask>();
+inline constexpr TypeSet index_types = types_for<as_indices>();
 
 inline constexpr const char* axis_names[4] = {"batch", "head", "sequence", "feature"};
 
@@ -164,13 +165,16 @@ inline bool check_operand(Status& status, const OperandNames& names, const Opera
   if (dim < 1 || dim > max_head_dim)
     return refuse(status, StatusCode::bad_shape, "%s has head dim %lld; expected 1 to 1024",
                   names.values, dim);
-  if (x.values.dtype != DType::i8 || bare_codes)
-    return (!x.scales.given && !x.zero_points.given) ||
-           refuse(status, StatusCode::bad_type, "%s has type %s with scales; only i8 takes them",
-                  names.values, name(x.values.dtype));
+  const FormatInfo& format = info_of(x.values.dtype);
+  const bool integers = format.token_scales && format.has_codes;
+  if ((x.scales.given && !format.token_scales) || (x.zero_points.given && !integers))
+    return refuse(status, StatusCode::bad_type, "%s has type %s with %s; only %s them",
+                  names.values, format.name, x.zero_points.given ? "zero points" : "scales",
+                  x.zero_points.given ? "i8 takes" : "i8 and fp8_e4m3 take");
   if (!x.scales.given)
-    return refuse(status, StatusCode::bad_type, "%s is i8 without scales; expected a ScaledView",
-                  names.values);
+    return !integers || bare_codes ||
+           refuse(status, StatusCode::bad_type, "%s is %s without scales; expected a ScaledView",
+                  names.values, format.name);
   const Axes per_token = with_features(x.values.extent, 1);
   return check_input(status, names.scales, x.scales, only_f32) &&
          check_extents(status, names.scales, x.scales, per_token, names.values) &&

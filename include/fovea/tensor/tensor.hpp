@@ -23,7 +23,7 @@ struct Tensor {
   bool writable;
 };
 
-// Q, K or V. The side tensors are given only for int8.
+// Q, K or V. The side tensors are given only for a format with token scales.
 struct Operand {
   Tensor values, scales, zero_points;
 };
@@ -49,9 +49,30 @@ inline Tensor lower(const AnyView& view) {
 
 inline Operand lower_operand(const AnyView& view) { return {lower(view), {}, {}}; }
 
+// Scales are shared along each axis whose extent is 1.
+inline Tensor lower_scales(const AnyView& scales, const Axes& codes) {
+  Tensor t = lower(scales);
+  const auto spread = [](Index& extent, Index& stride, Index full) {
+    if (extent == 1) extent = full, stride = 0;
+  };
+  spread(t.extent.batch, t.stride.batch, codes.batch);
+  spread(t.extent.head, t.stride.head, codes.head);
+  spread(t.extent.token, t.stride.token, codes.token);
+  return t;
+}
+
 template <class Codes>
 Operand lower_operand(const ScaledView<Codes>& view) {
-  return {lower(view.codes), lower(view.scales), lower(view.zero_points)};
+  const Tensor codes = lower(view.codes);
+  return {codes, lower_scales(view.scales, codes.extent), lower(view.zero_points)};
+}
+
+// Whether append divides by the scales and leaves them alone: those of floats, if shared or const.
+inline bool has_fixed_scales(const Operand& x) {
+  const Tensor& t = x.scales;
+  bool shared = false;
+  for (int axis = 0; axis < 3; ++axis) shared |= t.extent[axis] > 1 && t.stride[axis] == 0;
+  return t.given && !info_of(x.values.dtype).has_codes && (shared || !t.writable);
 }
 
 FOVEA_INLINE bool is_empty(const Tensor& t) {

@@ -92,8 +92,9 @@ class View {
   Dims strides_;
 };
 
-// int8 codes with an f32 scale, and optionally an int8 zero point, per token and head:
-// value = (code - zero point) * scale. Both side views have a head dim of 1.
+// int8 or fp8 codes with an f32 scale per token and head, and for int8 optionally a zero point:
+// value = (code - zero point) * scale. Both side views have a head dim of 1. The scales' other
+// extents may be 1 too, as for one scale for the whole tensor.
 // With an AnyView of any other type, leave both out.
 template <class Codes>
 struct ScaledView {

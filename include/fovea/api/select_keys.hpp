@@ -1,0 +1,53 @@
+// The indexer of sparse attention, which chooses the keys that each query will see.
+#pragma once
+
+#include "fovea/api/implementation.hpp"
+#include "fovea/run/executors.hpp"
+#include "fovea/run/indexer_plan.hpp"
+
+namespace fovea {
+inline namespace FOVEA_ABI {
+
+// Writes each query's top k keys, among those up to its own position, by the score
+//
+//   sum over heads h of weights[h] * relu(q[h] . key)
+//
+//   q          batch B, H heads, Sq tokens, D features; BSHD or BHSD
+//   weights    batch B, H heads, Sq tokens, 1 feature; f32, f16 or bf16
+//   keys       batch B, Hk heads, capacity, D features; any layout and format of a cache
+//   selection  batch B, Hk heads, Sq tokens, k entries; i32 or i64
+//
+// Hk is usually 1. Otherwise each has a selection of its own, from its H / Hk heads of q.
+// Ties go to the lower position. Entries are in the order of their positions, and then -1 if there
+// are fewer than k keys. On an error, nothing is written.
+template <class Q, class K, class Executor = Serial>
+Status select_keys(const Q& q, const AnyView& weights, const K& keys, const AnyView& selection,
+                   const IndexerOptions& options, Executor&& executor = Serial{}) {
+  return detail::IndexerPlan(detail::Implementation::indexer<detail::ElementOf<K>>(),
+                             detail::lower_operand(q), weights, detail::lower_operand(keys),
+                             selection, options, static_cast<int>(executor.workers()))
+      .execute(executor);
+}
+
+// The same in the caller's workspace, so that nothing is allocated.
+template <class Q, class K, class Executor>
+Status select_keys(const Q& q, const AnyView& weights, const K& keys, const AnyView& selection,
+                   const IndexerOptions& options, Executor&& executor, const Workspace& workspace) {
+  return detail::IndexerPlan(detail::Implementation::indexer<detail::ElementOf<K>>(),
+                             detail::lower_operand(q), weights, detail::lower_operand(keys),
+                             selection, options, static_cast<int>(executor.workers()))
+      .execute(executor, workspace);
+}
+
+// As max_workspace_size, for select_keys. The shape's value_dim is not read.
+template <class = void>
+std::size_t max_indexer_workspace_size(Shape shape, int workers) {
+  shape.value_dim = 1;
+  if (!detail::is_valid(shape, workers)) return 0;
+  shape.value_dim = 0;
+  return detail::workspace_bytes(detail::Implementation::indexer<float>().worker_bytes(shape),
+                                 workers);
+}
+
+}  // namespace FOVEA_ABI
+}  // namespace fovea

@@ -1,0 +1,33 @@
+// ggml's 4-bit blocks with a minimum.
+#pragma once
+
+#include "fovea/format/nibbles.hpp"
+
+namespace fovea {
+
+// ggml's block of 32 values: d * code + m.
+struct __attribute__((may_alias)) q4_1 {
+  f16 d, m;
+  std::uint8_t qs[16];
+};
+
+static_assert(sizeof(q4_1) == 20);
+
+}  // namespace fovea
+
+namespace fovea::detail::FOVEA_ABI {
+
+template <>
+struct Format<DType::q4_1> : NibbleFormat<DType::q4_1, q4_1, 4> {
+  static constexpr const char* name = "q4_1";
+  static constexpr bool has_offsets = true;
+  static constexpr int zero_code = 8;
+  static constexpr NibbleTable table = NibbleTable::of_steps(-zero_code, zero_code);
+
+  template <class Isa>
+  static Scaling encode(const float* x, Index count, q4_1* to, Sides /*sides*/) {
+    return encode_from_least<Isa, 4>(x, count, to);
+  }
+};
+
+}  // namespace fovea::detail::FOVEA_ABI

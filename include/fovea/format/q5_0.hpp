@@ -1,0 +1,31 @@
+// ggml's 5-bit blocks.
+#pragma once
+
+#include "fovea/format/nibbles.hpp"
+
+namespace fovea {
+
+// ggml's block of 32 values: d * (code - 16).
+struct __attribute__((may_alias)) q5_0 {
+  f16 d;
+  std::uint8_t qh[4], qs[16];
+};
+
+static_assert(sizeof(q5_0) == 22);
+
+}  // namespace fovea
+
+namespace fovea::detail::FOVEA_ABI {
+
+template <>
+struct Format<DType::q5_0> : NibbleFormat<DType::q5_0, q5_0, 5> {
+  static constexpr const char* name = "q5_0";
+  static constexpr NibbleTable table = NibbleTable::of_steps(-16, 0);
+
+  template <class Isa>
+  static Scaling encode(const float* x, Index count, q5_0* to, Sides /*sides*/) {
+    return encode_around_zero<Isa, 5>(x, count, to);
+  }
+};
+
+}  // namespace fovea::detail::FOVEA_ABI

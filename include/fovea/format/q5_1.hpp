@@ -1,0 +1,33 @@
+// ggml's 5-bit blocks with a minimum.
+#pragma once
+
+#include "fovea/format/nibbles.hpp"
+
+namespace fovea {
+
+// ggml's block of 32 values: d * code + m.
+struct __attribute__((may_alias)) q5_1 {
+  f16 d, m;
+  std::uint8_t qh[4], qs[16];
+};
+
+static_assert(sizeof(q5_1) == 24);
+
+}  // namespace fovea
+
+namespace fovea::detail::FOVEA_ABI {
+
+template <>
+struct Format<DType::q5_1> : NibbleFormat<DType::q5_1, q5_1, 5> {
+  static constexpr const char* name = "q5_1";
+  static constexpr bool has_offsets = true;
+  static constexpr int zero_code = 16;
+  static constexpr NibbleTable table = NibbleTable::of_steps(-zero_code, 0);
+
+  template <class Isa>
+  static Scaling encode(const float* x, Index count, q5_1* to, Sides /*sides*/) {
+    return encode_from_least<Isa, 5>(x, count, to);
+  }
+};
+
+}  // namespace fovea::detail::FOVEA_ABI

@@ -1,0 +1,127 @@
+// Decode reads some formats as another (format/format.hpp). It widens a piece of the cache into
+// scratch that stays in L1, so those formats have no products of their own to compile.
+//
+// A block's offset o, in value = d * code + o, is added apart from the products:
+//
+//   q . k = q . (d codes) + the sum over blocks of o sum(q)
+//   sum of w v = sum of w (d codes) + sum of w o
+#pragma once
+
+#include "fovea/products/streamed.hpp"
+
+namespace fovea::detail::FOVEA_ABI {
+
+inline constexpr Index max_blocks_in_row = max_head_dim / quant_block;
+
+struct WidePiece {
+  WidePiece(Arena& arena, Index dim)
+      : data(arena.take<char>(2 * max(piece_keys * padded(dim), piece_features * max_tile_keys))),
+        keys(arena.take<Index>(max_tile_keys)),
+        offsets(arena.take<float>(max_blocks_in_row * piece_keys)) {}
+
+  char* data;
+  Index* keys;
+  float* offsets;              // [block][piece_keys]
+  Index count = 0, pitch = 0;  // that `keys` was last filled for
+};
+
+template <class Isa, class F>
+FOVEA_INLINE void gather_offsets(const StreamOperands& x, float* offsets) {
+  using Block = typename F::Element;
+  for (Index b = 0; b * quant_block < x.dim; ++b) {
+    for (Index key = 0; key < x.count; key += Isa::lanes) {
+      const auto block = [&](int i) FOVEA_LAMBDA {
+        return reinterpret_cast<const Block*>(x.data + x.keys[key + i]) + b;
+      };
+      Isa::store(offsets + b * piece_keys + key,
+                 Isa::fma(load_halves<Isa>([&](int i) FOVEA_LAMBDA { return block(i)->d; }),
+                          Isa::splat(F::zero_code),
+                          load_halves<Isa>([&](int i) FOVEA_LAMBDA { return block(i)->m; })));
+    }
+  }
+}
+
+using WidenPiece = void (*)(StreamOperands&, bool by_feature, WidePiece&, Prefetcher&);
+
+// Points the operands at the copy.
+template <class Isa, class F>
+void widen_piece(StreamOperands& operands, bool by_feature, WidePiece& to, Prefetcher& ahead) {
+  using Wide = ReadAs<F>;
+  const StreamOperands x = operands;  // a copy that the stores cannot alias
+  char* const data = to.data;
+  const Index length = by_feature ? key_block : padded(x.dim);
+  const auto widen = [length](const char* from, char* wide) FOVEA_LAMBDA {
+    F::template widen<Isa>(reinterpret_cast<const typename F::Element*>(from), length,
+                           reinterpret_cast<typename Wide::Element*>(wide));
+  };
+  const Index pitch = bytes_in<Wide>(by_feature ? 1 : length);
+  // Widening takes about half the time of a product on four rows.
+  Lookahead next(ahead, 2 * bytes_in<Wide>(length));
+  if (F::block == 1 && by_feature) {
+    for (Index d = 0; d < x.dim; ++d) {
+      for (Index key = 0; key < x.count; key += key_block) {
+        if (key % (4 * key_block) == 0) next.fetch();
+        widen(x.data + x.keys[key] + d * x.feature_pitch, data + (d * x.count + key) * pitch);
+      }
+    }
+  } else {
+    for (Index key = 0; key < x.count; key += 4) {
+      next.fetch();
+      FOVEA_UNROLLED (i, 4) widen(x.data + x.keys[key + i], data + (key + i) * pitch);
+    }
+  }
+  if constexpr (F::has_offsets) gather_offsets<Isa, F>(x, to.offsets);
+  if (x.count != to.count || pitch != to.pitch) {
+    for (Index key = 0; key < max(x.count, piece_keys); ++key)
+      to.keys[key] = min(key, x.count - 1) * pitch;
+    to.count = x.count, to.pitch = pitch;
+  }
+  operands.data = data;
+  operands.keys = to.keys;
+  operands.feature_pitch = x.count * pitch;
+}
+
+// Null for a format that is read in place. `Static` is its element type, or void for any.
+template <class Isa, class Static>
+WidenPiece widener_for(DType type) {
+  WidenPiece widen = nullptr;
+  with_format<as_cache, Static>(type, [&](auto format) {
+    if constexpr (is_widened<decltype(format)>) widen = widen_piece<Isa, decltype(format)>;
+  });
+  return widen;
+}
+
+// Of one row. `sums` are those of its query's blocks.
+template <class Isa>
+FOVEA_NOINLINE void add_key_offsets(const WidePiece& piece, Index dim, const float* sums,
+                                    float* scores) {
+  for (Index key = 0; key < piece.count; key += Isa::lanes) {
+    VecOf<Isa> x = Isa::load(scores + key);
+    for (Index b = 0; b * quant_block < dim; ++b)
+      x = Isa::fma(Isa::load(piece.offsets + b * piece_keys + key), Isa::splat(sums[b]), x);
+    Isa::store(scores + key, x);
+  }
+}
+
+template <class Isa>
+FOVEA_NOINLINE void add_value_offsets(const WidePiece& piece, Index dim, const float* weights,
+                                      float* accumulator) {
+  for (Index first = 0; first * quant_block < dim; first += 4) {
+    auto sums = Vectors<Isa, 4>::filled(0);
+    const Index count = min(4, dim / quant_block - first);
+    for (Index key = 0; key < piece.count; key += Isa::lanes) {
+      FOVEA_UNROLLED (b, 4) {
+        const float* const offsets = piece.offsets + (first + min(b, count - 1)) * piece_keys;
+        sums[b] = Isa::fma(Isa::load(offsets + key), Isa::load(weights + key), sums[b]);
+      }
+    }
+    const Lanes totals(reduce_each<Add>(sums));
+    for (Index b = 0; b < count; ++b) {
+      float* const x = accumulator + (first + b) * quant_block;
+      FOVEA_UNROLLED (v, quant_block / Isa::lanes)
+        Isa::store(x + v * Isa::lanes, Isa::load(x + v * Isa::lanes) + Isa::splat(totals.at[b]));
+    }
+  }
+}
+
+}  // namespace fovea::detail::FOVEA_ABI

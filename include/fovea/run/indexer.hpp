@@ -1,0 +1,140 @@
+// The indexer as workers run it, in rounds. A round has a block of a few queries for each worker.
+// All score them, a stretch of keys at a time, and then each ranks whole queries.
+#pragma once
+
+#include "fovea/indexer/scores.hpp"
+#include "fovea/indexer/top_k.hpp"
+#include "fovea/run/kernels.hpp"
+
+namespace fovea::detail::FOVEA_ABI {
+
+template <class Isa>
+class Indexer {
+ public:
+  static Index worker_bytes(const Shape& shape) { return bytes_for<Buffers>(shape); }
+
+  // K is an element type, or void for any.
+  template <class K>
+  static void run(const IndexerJob& job, const AnyExecutor& executor, char* workspace) {
+    Indexer(job, executor, workspace, choose_method<Isa, PanelOperands, FlashQk, K>).run_rounds();
+  }
+
+ private:
+  using Products = PanelProducts<Isa>;
+  using Flash = Kernel<Isa, kernel::Flash>;
+  using ChooseMethod = Method<PanelOperands> (*)(const Problem&, const Sequence&, const Operand&);
+
+  struct Block {
+    Index sequence, head;
+    Range tokens;
+  };
+
+  // One worker's part of the workspace. Its block and scores are for all to use.
+  struct Buffers {
+    Arena arena;
+    const Shape& shape;
+
+    Index rows = Flash::most_rows(shape);
+    // Enough to repay converting a tile of keys, but each has a row of scores.
+    Index tokens = clamp(rows / max(shape.q_heads / shape.kv_heads, 1), 1, 16);
+    Index pitch = skewed(shape.max_kv_len + Products::tile_keys);
+    Block* block = arena.take<Block>(1);
+    float* scores = arena.take<float>(tokens * pitch);
+    std::uint32_t* spare = arena.take<std::uint32_t>(pitch);
+    HeadTarget* targets = arena.take<HeadTarget>(rows);
+    char* products = arena.take<char>(Flash::scratch_bytes(shape));
+  };
+
+  Indexer(const IndexerJob& job, const AnyExecutor& executor, char* workspace, ChooseMethod choose)
+      : job_(job), executor_(executor), workspace_(workspace), choose_(choose) {}
+
+  Buffers buffers(Index worker) const {
+    return {Arena(workspace_ + worker * worker_bytes_), p_.shape};
+  }
+
+  void run_rounds() {
+    for (Index index = 0; index < p_.sequences && !is_empty(p_.selection.entries); ++index) {
+      const Sequence s = sequence_of(p_, index);
+      for (Index head = 0; head < p_.shape.kv_heads; ++head) {
+        for (Index token = 0; token < s.q_len; token += tokens_) {
+          const Range tokens{token, min(token + tokens_, s.q_len)};
+          *buffers(blocks_).block = {index, head, tokens};
+          keys_ = max(keys_, visible_keys(p_, s, tokens).window.end);
+          if (++blocks_ == job_.workers) run_round();
+        }
+      }
+    }
+    if (blocks_ > 0) run_round();
+  }
+
+  void run_round() {
+    // Several stretches for each worker, each long enough to repay loading the queries.
+    const Index fair = keys_ * blocks_ / (8 * Index{job_.workers});
+    stretch_ = round_up(max(fair, 4 * Products::tile_keys), Products::tile_keys);
+    share_out<&Indexer::score>(blocks_ * ceil_div(keys_, stretch_));
+    share_out<&Indexer::rank>(blocks_ * tokens_);
+    blocks_ = keys_ = 0;
+  }
+
+  // Workers claim the items as they become free.
+  template <void (Indexer::*Do)(Index item, const Buffers& own) const>
+  void share_out(Index items) const {
+    struct Work {
+      const Indexer& indexer;
+      Index items;
+      mutable Index next;
+    } const work{*this, items, 0};
+    const auto claim = [](const void* job, int worker) {
+      const Work& w = *static_cast<const Work*>(job);
+      for (Index i = 0; (i = __atomic_fetch_add(&w.next, 1, __ATOMIC_RELAXED)) < w.items;)
+        (w.indexer.*Do)(i, w.indexer.buffers(worker));
+    };
+    executor_.run(executor_.self, claim, &work);
+  }
+
+  void score(Index item, const Buffers& own) const {
+    const Buffers shared = buffers(item % blocks_);
+    const auto [sequence, head, tokens] = *shared.block;
+    const Sequence s = sequence_of(p_, sequence);
+    const Index first = item / blocks_ * stretch_;
+    const Range keys{first, min(first + stretch_, visible_keys(p_, s, tokens).window.end)};
+    if (keys.empty()) return;
+    for (Index i = 0; i < tokens.size(); ++i)
+      fill_row<Isa>(shared.scores + i * shared.pitch + first, keys.size(), 0);
+    for (Index row = tokens.begin * p_.group; row < tokens.end * p_.group; row += own.rows) {
+      const Range rows{row, min(row + own.rows, tokens.end * p_.group)};
+      const Task task{s,  p_.group, {head, head + 1}, rows, {1, 0, 0, Products::tile_keys},
+                      {}, keys};
+      for (Index i = 0; i < rows.size(); ++i) {
+        const Row at = task.row(i);
+        own.targets[i].scores = shared.scores + (at.token - tokens.begin) * shared.pitch;
+        read_scalars<Isa>(job_.weights.dtype,
+                          address(job_.weights, s.q_batch, at.head, s.q_begin + at.token), 1, 1,
+                          &own.targets[i].weight);
+      }
+      Products products(p_, task, choose_(p_, s, p_.k), {}, Arena(own.products));
+      score_keys(p_, task, products, own.targets);
+    }
+  }
+
+  void rank(Index item, const Buffers& own) const {
+    const Buffers shared = buffers(item % blocks_);
+    const auto [sequence, head, tokens] = *shared.block;
+    const Index token = tokens.begin + item / blocks_;
+    if (token >= tokens.end) return;
+    const Sequence s = sequence_of(p_, sequence);
+    write_top_k(shared.scores + item / blocks_ * shared.pitch,
+                visible_keys(p_, s, {token, token + 1}).count(),
+                IndexRow::of(p_.selection.entries, s.q_batch, head, s.q_begin + token), own.spare);
+  }
+
+  const IndexerJob& job_;
+  const Problem& p_ = job_.problem;
+  const AnyExecutor& executor_;
+  char* workspace_;
+  ChooseMethod choose_;
+  Index worker_bytes_ = bytes_for<Buffers>(p_.shape), tokens_ = buffers(0).tokens;
+  Index blocks_ = 0, keys_ = 0, stretch_ = 0;  // of the round in hand
+};
+
+}  // namespace fovea::detail::FOVEA_ABI
