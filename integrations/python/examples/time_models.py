@@ -3,7 +3,8 @@
 import argparse
 import statistics
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -13,8 +14,9 @@ import torch
 from fovea.transformers import FoveaCache
 from transformers import AutoModel, AutoModelForCausalLM, DynamicCache
 
-Seconds = dict[str, float]
-Ways = dict[str, Callable[[], Seconds]]  # the first is the baseline
+# The ways take their steps in turn, so that the machine's drift falls on all alike.
+Steps = Iterator[tuple[str, float]]  # a call, and its seconds
+Ways = dict[str, Callable[[], Steps]]
 
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> float:
@@ -31,11 +33,13 @@ def smollm2() -> Ways:
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     ids = torch.randint(3, 40000, (1, 4096))
 
-    def run(implementation: str, make_cache: Callable[..., Any]) -> Seconds:
+    def run(implementation: str, make_cache: Callable[..., Any]) -> Steps:
         model.set_attn_implementation(implementation)
         step = partial(model, cache=make_cache(config=model.config), logits_to_keep=1)
-        prefill = timed(partial(step, ids))
-        return {"prefill of 4,096": prefill, "a token": timed(partial(step, ids[:, :1]), 32)}
+        yield "prefill of 4,096", timed(partial(step, ids))
+        for _ in range(32):
+            model.set_attn_implementation(implementation)
+            yield "a token", timed(partial(step, ids[:, :1]))
 
     return {
         "SDPA": partial(run, "sdpa", DynamicCache),
@@ -46,10 +50,11 @@ def smollm2() -> Ways:
 
 
 def encoder(model: Any, label: str, repeats: int, inputs: torch.Tensor) -> Ways:
-    def run(implementation: str, context: Callable[[], Any]) -> Seconds:
+    def run(implementation: str, context: Callable[[], Any]) -> Steps:
         model.set_attn_implementation(implementation)
         with context():
-            return {label: timed(partial(model, inputs), repeats)}
+            seconds = timed(partial(model, inputs), repeats)
+        yield label, seconds
 
     return {
         "SDPA": partial(run, "sdpa", nullcontext),
@@ -75,12 +80,15 @@ MODELS = {"smollm2": (smollm2, 1), "whisper": (whisper, 3), "minilm": (minilm, 2
 def compare(name: str, rounds: int) -> None:
     load, factor = MODELS[name]
     ways = load()
-    times = [{way: run() for way, run in ways.items()} for _ in range(rounds * factor)]
-    for figure in times[0]["SDPA"]:
-        for way in ways:
-            ms = 1000 * statistics.median(x[way][figure] for x in times)
-            speed = statistics.median(x["SDPA"][figure] / x[way][figure] for x in times)
-            print(f"| {name}: {figure} | {way} | {ms:.4g} | {speed:.2f}x |", flush=True)
+    times: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for _ in range(rounds * factor):
+        for steps in zip(*(run() for run in ways.values()), strict=True):
+            for way, (call, seconds) in zip(ways, steps, strict=True):
+                times[call, way].append(seconds)
+    for (call, way), own in times.items():
+        speed = statistics.median(a / b for a, b in zip(times[call, "SDPA"], own, strict=True))
+        ms = 1000 * statistics.median(own)
+        print(f"| {name}: {call} | {way} | {ms:.4g} | {speed:.2f}x |", flush=True)
 
 
 def main() -> None:

@@ -7,7 +7,18 @@ name another order or a quantized format.
 from dataclasses import dataclass
 from typing import Any
 
-from ._core import Addressing, BlockMap, Error, Mask, append, attention, cap_isa, isa_name, merge
+from ._core import (
+    Addressing,
+    BlockMap,
+    Error,
+    Mask,
+    append,
+    attention,
+    cap_isa,
+    isa_name,
+    merge,
+    select_keys,
+)
 
 __all__ = [
     "Addressing",
@@ -20,6 +31,7 @@ __all__ = [
     "cap_isa",
     "isa_name",
     "merge",
+    "select_keys",
 ]
 
 
@@ -27,9 +39,10 @@ __all__ = [
 class View:
     """An array with its axis order: "BSHD", "BHSD" or "BHDS".
 
-    dtype names what the array's own type cannot: "bf16" over 16-bit items, or "q8_0" or "q4_0"
-    over bytes. An int8 array needs float32 scales, and may have int8 zero points, each in the
-    same layout with one feature.
+    dtype names what the array's own type cannot: "bf16" over 16-bit items, or over bytes
+    "fp8_e4m3" or one of ggml's "q8_0", "q4_0", "q4_1", "q5_0", "q5_1" and "iq4_nl". An int8 array
+    needs float32 scales, and may have int8 zero points, each in the same layout with one feature.
+    An fp8 array may have scales.
     """
 
     array: Any

@@ -58,6 +58,24 @@ def attention(
     kernel: str = "auto",
     threads: int | None = None,
     precision: str = "exact",
+    selection: _Array = None,
+    selection_run: int = 1,
+    selection_window: int = 0,
+) -> None: ...
+def select_keys(
+    q: _Array,
+    weights: _Array,
+    keys: _Array,
+    selection: _Array,
+    *,
+    kv_len: int | None = None,
+    q_pos: int | None = None,
+    addressing: Addressing | None = None,
+    kv_lens: _Array = None,
+    q_positions: _Array = None,
+    q_offsets: _Array = None,
+    threads: int | None = None,
+    precision: str = "exact",
 ) -> None: ...
 def append(
     k: _Array,

@@ -89,7 +89,8 @@ void py_attention(handle q, handle k, handle v, handle out, std::optional<int64_
                   const OwnedBlockMap* block_map, handle alibi_slopes, handle mask_multipliers,
                   handle sinks, handle lse, handle weights, const std::string& weights_stage,
                   const std::string& kernel, std::optional<int> threads,
-                  const std::string& precision) {
+                  const std::string& precision, handle selection, int64_t selection_run,
+                  int64_t selection_window) {
   Borrowed in(Negated::copy);
   Borrowed in_place;
   Options options;
@@ -113,10 +114,36 @@ void py_attention(handle q, handle k, handle v, handle out, std::optional<int64_
   const AnyView output = in_place.view("out", out);
   const int64_t batch = std::max<int64_t>(output.extents()[0], 1);
   const Scaled queries = in.tensor("q", q, batch);
+  options.selection = in.selection(selection, batch);
+  options.selection_run = selection_run;
+  options.selection_window = selection_window;
   // With an addressing, the first axis of the cache may count pages.
   const Cache cache = cache_of(in, k, v, addressing, addressing == nullptr ? batch : 1);
   const auto run = kernel_named(kernel);
   without_gil([&] { return run(queries, cache, output, options, threads); });
+}
+
+void py_select_keys(handle q, handle weights, handle keys, handle selection,
+                    std::optional<int64_t> kv_len, std::optional<int64_t> q_pos,
+                    const OwnedAddressing* addressing, handle kv_lens, handle q_positions,
+                    handle q_offsets, std::optional<int> threads, const std::string& precision) {
+  Borrowed in(Negated::copy);
+  Borrowed in_place;
+  IndexerOptions options;
+  options.kv_len = kv_len;
+  options.q_pos = q_pos;
+  options.kv_lens = in.indices("kv_lens", kv_lens);
+  options.q_positions = in.indices("q_positions", q_positions);
+  options.q_offsets = in.indices("q_offsets", q_offsets);
+  if (addressing != nullptr) options.addressing = addressing->addressing;
+  options.precision = precision_named(precision);
+  const AnyView output = in_place.selection(selection);
+  const int64_t batch = std::max<int64_t>(output.extents()[0], 1);
+  const Scaled queries = in.tensor("q", q, batch);
+  const AnyView factors = in.tensor("weights", weights, batch).codes;
+  const Scaled cache = in.tensor("keys", keys, addressing == nullptr ? batch : 1);
+  without_gil(
+      [&] { return select_keys(queries, factors, cache, output, options, Threads(threads)); });
 }
 
 void py_append(handle k, handle v, handle new_k, handle new_v, std::optional<int64_t> position,
@@ -214,8 +241,14 @@ void bind_functions(nb::module_& m) {
       optional("q_offsets"), optional("dense_mask"), optional("block_map"),
       optional("alibi_slopes"), optional("mask_multipliers"), optional("sinks"), optional("lse"),
       optional("weights"), arg("weights_stage") = "softmax", arg("kernel") = "auto",
-      optional("threads"), arg("precision") = "exact",
+      optional("threads"), arg("precision") = "exact", optional("selection"),
+      arg("selection_run") = 1, arg("selection_window") = 0,
       "Writes softmax(scale * q k^T + bias) v to out. The keywords are those of the C++ Options.");
+  m.def("select_keys", py_select_keys, arg("q"), arg("weights"), arg("keys"), arg("selection"),
+        nb::kw_only(), optional("kv_len"), optional("q_pos"), optional("addressing"),
+        optional("kv_lens"), optional("q_positions"), optional("q_offsets"), optional("threads"),
+        arg("precision") = "exact",
+        "Writes each query's top keys by the sum over heads of weights * relu(q . key).");
   m.def("append", py_append, arg("k"), arg("v"), arg("new_k"), arg("new_v"), optional("position"),
         nb::kw_only(), optional("positions"), optional("offsets"), optional("slots"),
         optional("addressing"),

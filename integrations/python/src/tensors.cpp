@@ -9,8 +9,16 @@ namespace {
 
 using Code = nb::dlpack::dtype_code;
 
+// DLPack's number, which older versions of nanobind do not name.
+constexpr auto float8_e4m3fn = static_cast<Code>(10);
+
 [[noreturn]] void reject(const char* what, const std::string& problem) {
   throw nb::type_error((std::string(what) + " " + problem).c_str());
+}
+
+// A failed look-up raises an exception inside Python, which a short call would feel.
+bool has(nb::handle object, const char* attribute) {
+  return !nb::isinstance<nb::capsule>(object) && nb::hasattr(object, attribute);
 }
 
 bool is(const nb::dlpack::dtype& type, Code code, int bits) {
@@ -19,20 +27,32 @@ bool is(const nb::dlpack::dtype& type, Code code, int bits) {
 
 // `declared` names a format that the array's own type cannot, or is empty.
 DType dtype_of(const char* what, const nb::dlpack::dtype& type, const std::string& declared) {
-  if (declared == "bf16" && type.bits == 16) return DType::bf16;
-  if (declared == "q8_0" && type.bits == 8) return DType::q8_0;
-  if (declared == "q4_0" && type.bits == 8) return DType::q4_0;
+  for (const DType known : {DType::bf16, DType::fp8_e4m3, DType::q8_0, DType::q4_0, DType::q4_1,
+                            DType::q5_0, DType::q5_1, DType::iq4_nl}) {
+    if (declared == name(known) && type.bits == (known == DType::bf16 ? 16 : 8)) return known;
+  }
   if (!declared.empty()) {
-    reject(what, "is declared as '" + declared +
-                     "'; expected bf16 over 16-bit items, or q8_0 or q4_0 over bytes");
+    reject(what,
+           "is declared as '" + declared +
+               "'; expected bf16 over 16-bit items, or over bytes fp8_e4m3, q8_0, q4_0, q4_1, "
+               "q5_0, q5_1 or iq4_nl");
   }
   if (is(type, Code::Float, 32)) return DType::f32;
   if (is(type, Code::Float, 16)) return DType::f16;
   if (is(type, Code::Bfloat, 16)) return DType::bf16;
   if (is(type, Code::Int, 8)) return DType::i8;
   if (is(type, Code::Bool, 8)) return DType::boolean;
-  reject(what,
-         "has an unsupported element type; expected float32, float16, bfloat16, int8 or bool");
+  if (is(type, float8_e4m3fn, 8)) return DType::fp8_e4m3;
+  reject(
+      what,
+      "has an unsupported element type; expected float32, float16, bfloat16, float8_e4m3fn, int8 "
+      "or bool");
+}
+
+DType index_type_of(const char* what, const nb::dlpack::dtype& type) {
+  if (is(type, Code::Int, 32)) return DType::i32;
+  if (is(type, Code::Int, 64)) return DType::i64;
+  reject(what, "has an unsupported element type; expected int32 or int64");
 }
 
 Layout layout_of(const char* what, const std::string& text) {
@@ -46,7 +66,7 @@ Layout layout_of(const char* what, const std::string& text) {
 
 const nb::ndarray<nb::ro>& Borrowed::import(const char* what, nb::handle given, bool& writable) {
   nb::object object = nb::borrow(given);
-  if (nb::hasattr(object, "is_neg") && nb::cast<bool>(object.attr("is_neg")())) {
+  if (has(object, "is_neg") && nb::cast<bool>(object.attr("is_neg")())) {
     if (negated_ == Negated::refuse) {
       reject(what, "has PyTorch's negative bit, so it cannot be used in place; see resolve_neg()");
     }
@@ -68,15 +88,16 @@ const nb::ndarray<nb::ro>& Borrowed::import(const char* what, nb::handle given, 
 }
 
 AnyView Borrowed::array_view(const char* what, nb::handle object, Layout layout,
-                             const std::string& dtype, Broadcast broadcast) {
+                             const std::string& dtype, Form form) {
   if (object.is_none()) return {};
   bool writable = false;
   const auto& array = import(what, object, writable);
-  if (array.ndim() < broadcast.fewest_axes || array.ndim() > 4) {
+  if (array.ndim() < form.fewest_axes || array.ndim() > 4) {
     reject(what, "has " + std::to_string(array.ndim()) + " axes; expected 4");
   }
   const std::size_t missing = 4 - array.ndim();
-  const DType type = dtype_of(what, array.dtype(), dtype);
+  const DType type = form.of_indices && dtype.empty() ? index_type_of(what, array.dtype())
+                                                      : dtype_of(what, array.dtype(), dtype);
   std::array<std::int64_t, 4> extents{};
   std::array<std::int64_t, 4> strides{};
   for (std::size_t axis = 0; axis < 4; ++axis) {
@@ -91,21 +112,19 @@ AnyView Borrowed::array_view(const char* what, nb::handle object, Layout layout,
     }
     bytes = bytes / block * detail::quant_block;
   }
-  if (extents[0] == 1) extents[0] = broadcast.batch;
+  if (extents[0] == 1) extents[0] = form.batch;
   if (writable) return {const_cast<void*>(array.data()), type, layout, extents, strides};
   return {array.data(), type, layout, extents, strides};
 }
 
-ScaledView<AnyView> Borrowed::scaled_view(const char* what, nb::handle object,
-                                          Broadcast broadcast) {
-  if (!nb::hasattr(object, "zero_points"))
-    return {array_view(what, object, Layout::BHSD, "", broadcast), {}};
+ScaledView<AnyView> Borrowed::scaled_view(const char* what, nb::handle object, Form form) {
+  if (!has(object, "zero_points")) return {array_view(what, object, Layout::BHSD, "", form), {}};
   const Layout layout = layout_of(what, nb::str(object.attr("layout")).c_str());
   const std::string dtype =
       object.attr("dtype").is_none() ? "" : nb::str(object.attr("dtype")).c_str();
-  return {array_view(what, object.attr("array"), layout, dtype, broadcast),
-          array_view(what, object.attr("scales"), layout, "", broadcast),
-          array_view(what, object.attr("zero_points"), layout, "", broadcast)};
+  return {array_view(what, object.attr("array"), layout, dtype, form),
+          array_view(what, object.attr("scales"), layout, "", form),
+          array_view(what, object.attr("zero_points"), layout, "", form)};
 }
 
 const nb::ndarray<nb::ro>& Borrowed::import_flat(const char* what, nb::handle object) {
@@ -123,11 +142,9 @@ const nb::ndarray<nb::ro>& Borrowed::import_flat(const char* what, nb::handle ob
 Indices Borrowed::indices(const char* what, nb::handle object) {
   if (object.is_none()) return {};
   const auto& array = import_flat(what, object);
-  if (is(array.dtype(), Code::Int, 32))
+  if (index_type_of(what, array.dtype()) == DType::i32)
     return {static_cast<const std::int32_t*>(array.data()), array.size()};
-  if (is(array.dtype(), Code::Int, 64))
-    return {static_cast<const std::int64_t*>(array.data()), array.size()};
-  reject(what, "has an unsupported element type; expected int32 or int64");
+  return {static_cast<const std::int64_t*>(array.data()), array.size()};
 }
 
 Floats Borrowed::floats(const char* what, nb::handle object) {

@@ -32,21 +32,25 @@ class Borrowed {
   AnyView view(const char* what, nb::handle object) { return tensor(what, object).codes; }
   // Its leading axes may be left out.
   AnyView mask(nb::handle object) { return scaled_view("dense_mask", object, {1, 1}).codes; }
+  AnyView selection(nb::handle object, std::int64_t batch = 1) {
+    return scaled_view("selection", object, {batch, 4, true}).codes;
+  }
 
   Indices indices(const char* what, nb::handle object);
   Floats floats(const char* what, nb::handle object);
 
  private:
-  struct Broadcast {
+  struct Form {
     std::int64_t batch;
     std::size_t fewest_axes;
+    bool of_indices = false;
   };
 
-  ScaledView<AnyView> scaled_view(const char* what, nb::handle object, Broadcast broadcast);
+  ScaledView<AnyView> scaled_view(const char* what, nb::handle object, Form form);
   const nb::ndarray<nb::ro>& import(const char* what, nb::handle object, bool& writable);
   const nb::ndarray<nb::ro>& import_flat(const char* what, nb::handle object);
   AnyView array_view(const char* what, nb::handle object, Layout layout, const std::string& dtype,
-                     Broadcast broadcast);
+                     Form form);
 
   Negated negated_ = Negated::refuse;
   std::vector<nb::ndarray<nb::ro>> arrays_;

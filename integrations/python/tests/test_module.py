@@ -36,12 +36,48 @@ def test_append_then_attend_in_place(kernel, layout):
     np.testing.assert_allclose(out, reference(q, k, v, causal), atol=1e-5)
 
 
-@pytest.mark.parametrize(("dtype", "size", "error"), [("q8_0", 68, 0.03), ("q4_0", 36, 0.4)])
+@pytest.mark.parametrize(
+    ("dtype", "size", "error"),
+    [
+        ("q8_0", 68, 0.03),
+        ("q4_0", 36, 0.4),
+        ("q4_1", 40, 0.4),
+        ("q5_0", 44, 0.2),
+        ("q5_1", 48, 0.2),
+        ("iq4_nl", 36, 0.4),
+        ("fp8_e4m3", 64, 0.2),
+    ],
+)
 def test_block_formats_over_bytes(dtype, size, error):
     q, k, v = normal(1, 2, 3, 64), normal(1, 2, 9, 64), normal(1, 2, 9, 64)
     cache = [fovea.View(np.empty((1, 2, 9, size), np.uint8), dtype=dtype) for _ in "kv"]
     fovea.append(*cache, k, v, 0)
     np.testing.assert_allclose(attend(q, *cache, kv_len=9), reference(q, k, v), atol=error)
+
+
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+def test_the_indexers_selection_is_the_mask_of_its_top_keys(index):
+    q, k, v = normal(2, 4, 3, 32), normal(2, 2, 40, 32), normal(2, 2, 40, 32)
+    index_q, weights, index_k = normal(2, 16, 3, 8), normal(2, 16, 3, 1), normal(2, 1, 40, 8)
+    selection = np.empty((2, 1, 3, 5), index)
+    fovea.select_keys(index_q, weights, index_k, selection, kv_len=40, threads=2)
+    scores = (weights * np.maximum(index_q @ index_k.swapaxes(2, 3), 0)).sum(1, keepdims=True)
+    scores += np.triu(np.full((3, 40), -np.inf), 38)
+    np.testing.assert_array_equal(selection, np.sort(np.argsort(-scores)[..., :5]))
+    bias = np.full(scores.shape, -np.inf)
+    np.put_along_axis(bias, selection, 0, 3)
+    out = attend(q, k, v, kv_len=40, selection=selection[..., ::-1].copy())
+    np.testing.assert_allclose(out, reference(q, k, v, bias), atol=1e-5)
+
+
+def test_a_selection_of_runs_and_a_window():
+    q, k, v = normal(1, 2, 1, 32), normal(1, 2, 40, 32), normal(1, 2, 40, 32)
+    blocks = np.array([[[[4, -1, 1]]]])
+    out = attend(q, k, v, kv_len=40, selection=blocks, selection_run=8, selection_window=10)
+    seen = np.r_[8:16, 30:40]
+    np.testing.assert_allclose(out, reference(q, k[:, :, seen], v[:, :, seen]), atol=1e-5)
+    with pytest.raises(fovea.Error, match="is 4; expected -1 to 3"):
+        attend(q, k, v, kv_len=40, selection=blocks, selection_run=10)
 
 
 def test_int8_pages_outlive_the_callers_table():

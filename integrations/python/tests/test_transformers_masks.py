@@ -142,6 +142,8 @@ def test_without_a_mask_another_caller_gets_sdpas_causality(is_causal):
         ({"query": torch.zeros(2, 2, 3, 8, dtype=torch.float64)}, "element type"),
         ({"sliding_window": 2}, "sliding_window"),
         ({"indices": torch.zeros(2, 3, 1)}, "indices"),
+        ({"indices": torch.full((2, 3, 1), 5)}, "is 5; expected -1 to 4"),
+        ({"block_indices": torch.zeros(2, 3, 1, dtype=torch.int32)}, "block_size"),
         ({"head_mask": torch.ones(2)}, "head_mask"),
         ({"dropout": 0.1}, "dropout"),
     ],

@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 import transformers
-from model_runs import TOKENS, agree, forward, generate, inputs_for, tracked_forward, twins
+from model_runs import STEPS, TOKENS, agree, forward, generate, inputs_for, tracked_forward, twins
 from tiny_models import build, first_that_runs
 
 
@@ -19,11 +19,48 @@ def test_gemma4_drops_leading_queries(served, keep, padding):
     assert len(served) == 4
 
 
-def test_chosen_blocks_are_refused():
-    indexed = {"layer_types": ["indexed_attention"] * 4, "index_n_heads": 2}
-    _, model = twins("minimax_m3_vl_text", **indexed, index_block_size=2, index_topk_blocks=2)
-    with pytest.raises(ValueError, match=r"Fovea.*block_indices"):
-        forward(model)
+SPARSE = {
+    "deepseek_v32": {"index_topk": 3},
+    "minimax_m3_vl_text": {
+        "layer_types": ["indexed_attention"] * 4,
+        "index_n_heads": 2,
+        "index_block_size": 2,
+        "index_topk_blocks": 2,
+    },
+}
+
+
+@pytest.fixture
+def selections(monkeypatch):
+    from fovea.torch import _kernel
+
+    given, attention = [], _kernel.attention
+
+    def recording(*arrays, **options):
+        given.append(options["selection"] is not None)
+        attention(*arrays, **options)
+
+    monkeypatch.setattr(_kernel, "attention", recording)
+    return given
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+@pytest.mark.parametrize("name", SPARSE)
+def test_a_models_selection_is_passed(selections, name, padding):
+    eager, model = twins(name, **SPARSE[name])
+    assert agree(forward(model, padding), forward(eager, padding))
+    assert agree(generate(model, padding), generate(eager, padding))
+    assert all(selections[-4 * (STEPS - 1) :])
+    static = {"cache_implementation": "static", "disable_compile": True}
+    assert agree(generate(model, padding, **static), generate(eager, padding, **static))
+
+
+def test_gradients_pass_through_chosen_blocks():
+    models = twins("minimax_m3_vl_text", **SPARSE["minimax_m3_vl_text"])
+    for model in models:
+        tracked_forward(model, 3).square().sum().backward()
+    expected, actual = (model.get_input_embeddings().weight.grad for model in models)
+    assert agree(actual, expected)
 
 
 def test_an_unknown_keyword_is_refused_and_a_tokenizers_is_not():

@@ -24,6 +24,8 @@ class Options(NamedTuple):
     order: str = "BHSD"  # of the output in memory: this, "BSHD", or "query" for the query's own
     weights: bool = False  # whether to return them
     kernel: str = "auto"
+    selection: torch.Tensor | None = None
+    selection_run: int = 1
 
 
 def allocate(query: torch.Tensor, value: torch.Tensor, options: Options) -> Result:
@@ -38,7 +40,7 @@ def allocate(query: torch.Tensor, value: torch.Tensor, options: Options) -> Resu
     return out, query.new_empty(batch, heads, q_len, kv_len) if options.weights else None
 
 
-def _array(x: torch.Tensor | None) -> Any:
+def as_array(x: torch.Tensor | None) -> Any:
     """A capsule is several times quicker to pass than a tensor, which a short call would feel."""
     if isinstance(x, LazyTensor):
         return x.array()
@@ -58,18 +60,20 @@ def compute(
     lse = query.new_empty(*out.shape[:3], 1, dtype=torch.float32) if options.may_blind else None
     try:
         attention(
-            _array(query),
-            _array(key),
-            _array(value),
-            _array(out),
+            as_array(query),
+            as_array(key),
+            as_array(value),
+            as_array(out),
             kv_len=kv_len,
             q_pos=options.q_pos,
             scale=options.scale,
             softcap=options.softcap,
             mask=mask_of(*options.rule),
-            dense_mask=None if mask is None else _array(mask.expand(-1, -1, -1, kv_len)),
-            sinks=None if sinks is None else _array(sinks.float().contiguous()),
-            lse=_array(lse),
+            dense_mask=None if mask is None else as_array(mask.expand(-1, -1, -1, kv_len)),
+            sinks=None if sinks is None else as_array(sinks.float().contiguous()),
+            selection=as_array(options.selection),
+            selection_run=options.selection_run,
+            lse=as_array(lse),
             weights=weights,
             kernel=options.kernel,
             threads=torch.get_num_threads(),

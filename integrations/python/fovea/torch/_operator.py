@@ -14,7 +14,7 @@ torch.library.define(
     "fovea::attention",
     "(Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? sinks, float? scale,"
     " float softcap, int[] rule, SymInt q_pos, bool may_blind, str order, bool weights,"
-    " str kernel) -> (Tensor, Tensor)",
+    " str kernel, Tensor? selection=None, int selection_run=1) -> (Tensor, Tensor)",
     tags=torch.Tag.pt2_compliant_tag,
 )
 _TENSORS = 5

@@ -29,10 +29,20 @@ def sdpa(*args: Any, **kwargs: Any) -> torch.Tensor:
         thread.wants_stock = before
 
 
+def _selected(selection: torch.Tensor, run: int, heads: int, kv_len: int) -> torch.Tensor:
+    """As booleans, for every head of the query. Padding goes to a spare column."""
+    columns = -(-kv_len // run) + 1
+    runs = selection.new_zeros(*selection.shape[:3], columns, dtype=torch.bool)
+    keys = runs.scatter(3, selection.long() % columns, True).repeat_interleave(run, 3)
+    return keys[..., :kv_len].repeat_interleave(heads // selection.shape[1], 1)
+
+
 def _bias(
     query: torch.Tensor, kv_len: int, mask: torch.Tensor | None, options: Options
 ) -> torch.Tensor:
     seen = visible(options.rule, options.q_pos, query.shape[2], kv_len)
+    if options.selection is not None:
+        seen = seen & _selected(options.selection, options.selection_run, query.shape[1], kv_len)
     if mask is None or mask.dtype == torch.bool:
         seen, mask = seen if mask is None else seen & mask, query.new_zeros(())
     bias = torch.where(seen, mask.float(), -torch.inf)
@@ -52,7 +62,7 @@ def recompute(
     scale = query.shape[3] ** -0.5 if options.scale is None else options.scale
     plain = not (options.softcap or options.weights or options.may_blind) and sinks is None
     # SDPA's fused kernel holds no matrix of queries by keys. It gives NaN at a negative scale.
-    if plain and (options.scale is None or options.scale > 0):
+    if plain and options.selection is None and (options.scale is None or options.scale > 0):
         is_causal = mask is None and options.rule == CAUSAL and options.q_pos == 0
         if not is_causal and options.rule != EVERYTHING:
             mask = _bias(query, key.shape[2], mask, options)

@@ -23,6 +23,7 @@ from ._cache import FoveaCache
 from ._keywords import check_keywords
 from ._masks import Visibility, make_mask, visibility_of, with_bias
 from ._models import watch_models
+from ._selection import selection_of, visibility_of_counts
 
 __all__ = ["IMPLEMENTATIONS", "FoveaCache"]
 
@@ -42,6 +43,9 @@ def _forward(
     kernel: str,
     output_attentions: bool | None = False,
     position_bias: torch.Tensor | None = None,
+    indices: torch.Tensor | None = None,
+    block_indices: torch.Tensor | None = None,
+    token_counts: torch.Tensor | None = None,
     **keywords: Any,
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
     # transformers' own modules have an eager function to match, which reads nothing but the mask
@@ -58,8 +62,14 @@ def _forward(
     query, key, value = spread(query, key, value)
     batch, heads, q_len, _ = query.shape
     scores = batch, heads, q_len, key.shape[2]
+    selection = selection_of(module, indices, block_indices)
     if attention_mask is not None:
         seen = visibility_of(attention_mask, scores)
+        # The mask of transformers' own modules hides the same keys.
+        if stock and selection is not None and not selection.pays(scores, key.shape[1]):
+            selection = None
+    elif block_indices is not None:
+        seen = visibility_of_counts(token_counts, scores)
     else:
         if is_causal is None:
             is_causal = not stock and getattr(module, "is_causal", True)
@@ -71,11 +81,13 @@ def _forward(
         softcap=softcap or 0.0,
         rule=seen.rule,
         q_pos=seen.q_pos,
-        may_blind=seen.may_blind,
+        may_blind=seen.may_blind or selection is not None,
         order="BSHD",
         weights=bool(output_attentions),
         kernel="gemm" if output_attentions and kernel == "auto" else kernel,
     )
+    if selection is not None:
+        options = options._replace(selection=selection.entries, selection_run=selection.run)
     out, weights = attend(query, key, value, seen.dense, s_aux, options)
     return out.transpose(1, 2), weights
 

@@ -28,16 +28,14 @@ _OTHER_INPUTS = _names("""
     timestep_embeds token_type_ids user_delay_pattern_mask video_grid_thw
 """)
 
-# For kernels that take no mask, these repeat what it says: a window, packed sequences, chosen keys.
+# For kernels that take no mask, these repeat what it says: a window, packed sequences.
 _IN_THE_MASK = _names("""
-    cu_seq_lens_k cu_seq_lens_q cu_seqlens indices max_length_k max_length_q max_seqlen
-    sliding_window
+    cu_seq_lens_k cu_seq_lens_q cu_seqlens max_length_k max_length_q max_seqlen sliding_window
 """)
 
 _HARMLESS = _SWITCHES | _OTHER_INPUTS
 _REASONS = {
     "sinks": "its sinks are one for each head, not for each token",
-    "block_indices": "it cannot attend to chosen blocks of keys",
 } | dict.fromkeys(_IN_THE_MASK, "it needs an attention mask that says the same")
 
 

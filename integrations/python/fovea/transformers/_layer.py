@@ -6,6 +6,7 @@ import torch
 from transformers.cache_utils import CacheLayerMixin
 
 from .. import append
+from ..torch._kernel import as_array
 from ._storage import Format, Storage
 
 Pair = tuple[torch.Tensor, torch.Tensor]
@@ -53,8 +54,8 @@ class Layer(CacheLayerMixin):
         self.record_past = False
         self.settled = 0  # while the past is recorded, crop() can go back to here
 
-    def _shown(self, storage: Storage, begin: int, end: int | None) -> torch.Tensor:
-        stored = storage.memory[:, :, begin:end]
+    def _shown(self, storage: Storage, begin: int, end: int) -> torch.Tensor:
+        stored = storage.memory.narrow(2, begin, end - begin)
         # With a capacity, floats are shown as they are stored.
         as_stored = self.capacity is not None and not storage.is_quantized
         return stored if as_stored else storage.shown(stored)
@@ -64,8 +65,8 @@ class Layer(CacheLayerMixin):
         if not self.storage:
             return None
         whole = self.capacity is not None and not self.read_directly
-        end = None if whole else self.cumulative_length - self.dropped
-        return self._shown(self.storage[which], 0, end)
+        storage, length = self.storage[which], self.cumulative_length - self.dropped
+        return self._shown(storage, 0, storage.memory.shape[2] if whole else length)
 
     keys = property(lambda self: self._all(0))
     values = property(lambda self: self._all(1))
@@ -108,8 +109,8 @@ class Layer(CacheLayerMixin):
         elif self.capacity is None and length - dropped + count > storage[0].memory.shape[2]:
             dropped = self._first_kept()
             storage = self._moved(dropped, count)
-        k, v = storage
-        append(k.array(k.memory), v.array(v.memory), keys, values, length - dropped)
+        k, v = (x.array(as_array(x.memory)) for x in storage)
+        append(k, v, as_array(keys), as_array(values), length - dropped)
         self.storage, self.dropped, self.cumulative_length = storage, dropped, length + count
 
     def lazy_initialization(self, key_states: torch.Tensor, value_states: torch.Tensor) -> None:

@@ -1,4 +1,4 @@
-"""A warning for a model that is asked to use Fovea and would never call it.
+"""Prepares a model that is asked to use Fovea, and warns if it would never call it.
 
 transformers accepts any registered name for any model, and has no hook for this, so three methods
 of PreTrainedModel are wrapped. Under other names they do what they did.
@@ -13,6 +13,8 @@ from typing import Any
 
 import torch
 from transformers import PreTrainedModel
+
+from ._selection import hand_down_token_counts
 
 
 @cache
@@ -47,7 +49,13 @@ def _warn_if_unserved(model: PreTrainedModel, names: tuple[str, ...]) -> None:
         reason = "it has no layer that uses transformers' attention functions"
     else:
         return  # a wrapper: its sub-models speak for themselves
-    warnings.warn(f"{type(model).__name__} never calls Fovea: {reason}", stacklevel=3)
+    warnings.warn(f"{type(model).__name__} never calls Fovea: {reason}", stacklevel=4)
+
+
+def _prepare(model: PreTrainedModel, names: tuple[str, ...]) -> None:
+    for layer in _parts(model):
+        hand_down_token_counts(layer)
+    _warn_if_unserved(model, names)
 
 
 def _requested(config: Any, request: Any) -> Iterator[tuple[int, Any]]:
@@ -82,7 +90,7 @@ def watch_models(names: tuple[str, ...]) -> None:
     def finishing(self: PreTrainedModel) -> None:
         finish(self)
         if self.config._attn_implementation in names:
-            _warn_if_unserved(self, names)
+            _prepare(self, names)
 
     @wraps(switch)
     def switching(
@@ -94,7 +102,7 @@ def watch_models(names: tuple[str, ...]) -> None:
             if not isinstance(model, PreTrainedModel):
                 continue
             if requested.get(id(model.config), requested[id(self.config)]) in names:
-                _warn_if_unserved(model, names)
+                _prepare(model, names)
 
     PreTrainedModel.get_correct_attn_implementation = choosing
     PreTrainedModel.post_init = finishing

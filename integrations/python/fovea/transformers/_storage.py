@@ -51,7 +51,7 @@ class Storage:
         self.memory[:, :, : tokens.shape[2]] = tokens
         return self
 
-    def array(self, stored: torch.Tensor) -> Any:
+    def array(self, stored: Any) -> Any:
         return View(stored, dtype="q8_0") if self.is_quantized else stored
 
     def _decoded(self, stored: torch.Tensor) -> torch.Tensor:
