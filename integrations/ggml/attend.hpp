@@ -9,11 +9,15 @@
 #include <vector>
 
 #include "fovea/interop/ggml_call.hpp"
+#include "sparse_mask.hpp"
 
 namespace fovea::detail::llama {
 
-using ggml::Arguments;
 using ggml::Call;
+
+struct Arguments : ggml::Arguments {
+  Index most_shown = 0;  // keys in a row of the mask, or 0 if that is not known
+};
 
 struct Settings {
   Precision precision;
@@ -39,13 +43,14 @@ inline bool has_only(const ggml_tensor* node, int sources, int parameters) {
          std::none_of(node->op_params + parameters, std::end(node->op_params), given);
 }
 
-// Of a GGML_OP_FLASH_ATTN_EXT. Its last two parameters only permit a kernel to do less.
+// Of a GGML_OP_FLASH_ATTN_EXT. Its fourth parameter only permits a kernel to round.
 inline std::optional<Arguments> flash_arguments(const ggml_tensor* node, Precision precision) {
   if (!has_only(node, 6, 5) || node->type != GGML_TYPE_F32 || !ggml_is_contiguous(node)) return {};
-  Arguments a{node->src[0], node->src[1], node->src[2], node->src[3]};
+  Arguments a{{node->src[0], node->src[1], node->src[2], node->src[3]}};
   a.scale = parameter(node, 0);
   a.max_bias = parameter(node, 1);
   a.softcap = parameter(node, 2);
+  a.most_shown = node->op_params[4];
   a.sinks = node->src[4];
   a.kv_rows = node->src[5];
   a.precision = precision;
@@ -61,13 +66,16 @@ inline Status check(const Arguments& arguments) {
 struct Scratch {
   std::vector<char> workspace;
   BlockMap map;
+  std::vector<std::int32_t> selection;
 };
 
 // `out` is packed f32 [Dv, Hq, Sq, B]. Throws std::bad_alloc.
 template <class Executor>
-Status attend(const Arguments& arguments, void* out, Executor& executor, Scratch& scratch) {
+Status attend(Arguments arguments, void* out, Executor& executor, Scratch& scratch) {
+  arguments.selection = selection_of(arguments, arguments.most_shown, executor, scratch.selection);
   // With a few queries, reading the mask for each head costs less than mapping it on one thread.
-  const bool mapped = arguments.mask != nullptr && arguments.q->ne[1] >= 16;
+  const bool mapped =
+      arguments.mask != nullptr && arguments.q->ne[1] >= 16 && !arguments.selection.given();
   if (mapped) {
     if (auto status = scratch.map.build(Call::mask_of(arguments)); !status.ok()) return status;
   }

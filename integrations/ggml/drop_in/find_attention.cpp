@@ -177,7 +177,11 @@ bool ggml_matches_headers() {
   for (const auto& [type, name] : {std::pair{GGML_TYPE_F16, "f16"},
                                    {GGML_TYPE_BF16, "bf16"},
                                    {GGML_TYPE_Q8_0, "q8_0"},
-                                   {GGML_TYPE_Q4_0, "q4_0"}}) {
+                                   {GGML_TYPE_Q4_0, "q4_0"},
+                                   {GGML_TYPE_Q4_1, "q4_1"},
+                                   {GGML_TYPE_Q5_0, "q5_0"},
+                                   {GGML_TYPE_Q5_1, "q5_1"},
+                                   {GGML_TYPE_IQ4_NL, "iq4_nl"}}) {
     if (std::string_view(name) != ggml_type_name(type)) return false;
   }
   const ggml_context_ptr context(ggml_init({32 * ggml_tensor_overhead(), nullptr, true}));

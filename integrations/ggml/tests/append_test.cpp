@@ -42,7 +42,8 @@ void expect_same_bytes(ggml_type type, bool transposed, int64_t streams) {
 TEST(GgmlAppend, LeavesTheBytesOfSetRows) {
   for (const int64_t streams : {1, 3}) {
     for (const ggml_type type :
-         {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}) {
+         {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0,
+          GGML_TYPE_Q4_1, GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_IQ4_NL}) {
       expect_same_bytes(type, false, streams);
       if (!ggml_is_quantized(type)) expect_same_bytes(type, true, streams);
     }

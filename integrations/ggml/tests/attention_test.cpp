@@ -123,12 +123,13 @@ TEST_P(GgmlAttention, ReadsEachSequencesOwnRowsOfAUnifiedCache) {
 
 INSTANTIATE_TEST_SUITE_P(Types, GgmlAttention,
                          testing::Values(GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16,
-                                         GGML_TYPE_Q8_0, GGML_TYPE_Q4_0),
+                                         GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,
+                                         GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_IQ4_NL),
                          [](const auto& type) { return ggml_type_name(type.param); });
 
 TEST(GgmlAttention, LeavesWhatItCannotServeToGgml) {
   Graph g;
-  const Arguments other_type = make_arguments(g, GGML_TYPE_Q5_0, 2, 1, masked);
+  const Arguments other_type = make_arguments(g, GGML_TYPE_MXFP4, 2, 1, masked);
   Arguments repeating_mask = make_arguments(g, GGML_TYPE_F16, 2, 1, 0);
   repeating_mask.mask = g.tensor(GGML_TYPE_F16, {keys, 2, q_heads / 2});
   for (const Arguments& a : {other_type, repeating_mask}) {

@@ -85,6 +85,16 @@ class Layer {
   }
 #endif
 
+  // Each query sees about 30 keys, and ggml is told that it sees at most `hint`.
+  ggml_tensor* sparse(int hint) {
+    fill(mask_, [](int64_t i) {
+      return (i + i / keys * 7) % 41 != 0 ? -INFINITY : -static_cast<float>(i % 3);
+    });
+    ggml_tensor* out = flash();
+    out->op_params[4] = hint;
+    return out;
+  }
+
   ggml_tensor* scores() { return ggml_mul_mat(*this, widened(heads_outside(k_)), queries()); }
 
   ggml_tensor* softmax(ggml_tensor* x) {
@@ -224,7 +234,8 @@ TEST_P(DropIn, ServesBothGraphs) {
 
 INSTANTIATE_TEST_SUITE_P(Types, DropIn,
                          testing::Values(GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16,
-                                         GGML_TYPE_Q8_0, GGML_TYPE_Q4_0),
+                                         GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1,
+                                         GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_IQ4_NL),
                          [](const auto& type) { return ggml_type_name(type.param); });
 
 #if FOVEA_GGML_HAS_ROW_LISTS
@@ -236,6 +247,20 @@ TEST(DropIn, FollowsARowList) {
   EXPECT_GT(difference(listed, layer.scheduled(flash)), 0.1);
 }
 #endif
+
+// A selection sums the same keys in other groups, so its bits differ from the mask's.
+TEST(DropIn, TakesTheHintOfASparseMaskOnlyIfItIsTrue) {
+  for (const auto& [tokens, streams] : {std::pair{1, 1}, {20, 2}}) {
+    Layer layer(GGML_TYPE_F16, tokens, streams, alibi | sinks);
+    const auto with_hint = [&](int hint) {
+      return layer.scheduled([&](Layer& l) { return Tensors{l.sparse(hint)}; });
+    };
+    const Values masked = with_hint(0), selected = with_hint(32);
+    EXPECT_LE(difference(selected, layer.precise(flash_as_products)), 1e-5);
+    EXPECT_FALSE(selected == masked);
+    EXPECT_TRUE(with_hint(28) == masked);
+  }
+}
 
 TEST(DropIn, AResultMayHaveTheMemoryOfTheQueries) {
   Layer layer(GGML_TYPE_F16, 40, 1, 0);
@@ -284,7 +309,7 @@ TEST(DropIn, LeavesAChainThatItCannotProveSafe) {
 }
 
 TEST(DropIn, LeavesAnotherFormatOrAnUnknownArgument) {
-  Layer other(GGML_TYPE_Q5_0, 3, 1, 0);
+  Layer other(GGML_TYPE_MXFP4, 3, 1, 0);
   EXPECT_TRUE(other.scheduled(flash) == other.stock(flash));
   EXPECT_TRUE(other.scheduled(unfused) == other.stock(unfused));
   Layer layer(GGML_TYPE_F16, 3, 1, 0);

@@ -22,7 +22,9 @@ def test_perplexity_is_that_of_stock(flags):
     assert ours == pytest.approx(stock, rel=0.002)
 
 
-@pytest.mark.parametrize("cache", ["f32", "f16", "bf16", "q8_0", "q4_0"])
+@pytest.mark.parametrize(
+    "cache", ["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl"]
+)
 def test_the_server_answers_four_requests_at_once(cache):
     assert serve(OURS, "-ctk", cache, "-ctv", cache)["seconds"] > 0
 
@@ -31,16 +33,11 @@ def test_several_contexts_say_it_once():
     assert len(bench(OURS, *SHORT, "-fa", "0,1")) == 2
 
 
-@pytest.mark.parametrize(
-    ("flags", "environment", "reason"),
-    [
-        (("-ctk", "q5_0"), {}, "Fovea has no format q5_0"),
-        ((), {"FOVEA_PRECISION": "quick"}, "FOVEA_PRECISION is 'quick'; expected exact or fast"),
-    ],
-)
-def test_it_says_why_it_does_not_serve(flags, environment, reason):
-    command = OURS.command("llama-bench", *SHORT, *flags)
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+def test_it_says_why_it_does_not_serve():
+    reason = "FOVEA_PRECISION is 'quick'; expected exact or fast"
+    command = OURS.command("llama-bench", *SHORT)
+    environment = os.environ | {"FOVEA_PRECISION": "quick"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0
     assert done.stderr.count("Fovea:") == 1
     assert f"Fovea: not serving attention: {reason}" in done.stderr
