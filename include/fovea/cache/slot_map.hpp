@@ -50,6 +50,8 @@ struct SlotMap {
   // Whether a key's number is its position.
   FOVEA_INLINE bool is_in_order() const { return selected == nullptr && !has_positions(); }
 
+  FOVEA_INLINE bool is_scattered() const { return selected != nullptr || is_paged(*rule); }
+
   FOVEA_INLINE Index position(Index key) const {
     if (selected != nullptr) return selected->position(key);
     return has_positions() ? rule->entries[sequence * capacity + key] : key;

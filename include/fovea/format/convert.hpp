@@ -17,21 +17,20 @@ using ReadLines = void (*)(const Lines& from, float* to, Index pitch);
 // `Count` values, which are whole Elements and vectors.
 template <class Isa, class F, Index Count>
 FOVEA_INLINE void read_values(const char* at, float* to) {
+  const auto* const stored = reinterpret_cast<const typename F::Element*>(at);
+  [[maybe_unused]] typename ReadAs<F>::Element wide[Count / F::block];
   if constexpr (is_widened<F>) {
-    const auto* const stored = reinterpret_cast<const typename F::Element*>(at);
-    typename ReadAs<F>::Element wide[Count / F::block];
     F::template widen<Isa>(stored, Count, wide);
-    FOVEA_UNROLLED (v, Count / Isa::lanes) {
-      VecOf<Isa> x = decode<Isa, ReadAs<F>>(reinterpret_cast<const char*>(wide), v);
-      if constexpr (F::unit != 1) x = x * Isa::splat(F::unit);
-      // Each step but the last is exact.
-      if constexpr (F::has_offsets)
-        x = Isa::opaque(Isa::fma(splat_half<Isa>(stored->d), Isa::splat(F::zero_code), x)) +
-            splat_half<Isa>(stored->m);
-      Isa::store(to + v * Isa::lanes, x);
-    }
-  } else {
-    FOVEA_UNROLLED (v, Count / Isa::lanes) Isa::store(to + v * Isa::lanes, decode<Isa, F>(at, v));
+    at = reinterpret_cast<const char*>(wide);
+  }
+  FOVEA_UNROLLED (v, Count / Isa::lanes) {
+    VecOf<Isa> x = decode<Isa, ReadAs<F>>(at, v);
+    if constexpr (F::unit != 1) x = x * Isa::splat(F::unit);
+    // Each step but the last is exact.
+    if constexpr (F::has_offsets)
+      x = Isa::opaque(Isa::fma(splat_half<Isa>(stored->d), Isa::splat(F::zero_code), x)) +
+          splat_half<Isa>(stored->m);
+    Isa::store(to + v * Isa::lanes, x);
   }
 }
 

@@ -14,13 +14,13 @@
 //   code_offset(h)  where in a block the 16 bytes lie that hold half h of its codes
 //   codes(x, h)     those codes, one a byte, from a word of such bytes in any order
 //   token_scales    whether the scales lie beside the cache, one for each token and head
+//   has_offsets     whether m + zero_code * d, from a block's members, is added to its values
 //
 // Instead of `load` and its codes, a format may be read as another, whose products then serve it:
 //
 //   read_as         that format
 //   widen<Isa>      a multiple of 16 values, as its Elements
 //   unit            what a widened value of 1 stands for
-//   has_offsets     whether m + zero_code * d, from a block's members, is added to its values
 #pragma once
 
 #include <utility>

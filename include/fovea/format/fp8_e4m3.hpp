@@ -89,9 +89,15 @@ struct Format<DType::fp8_e4m3> : FormatBase<DType::fp8_e4m3, fp8_e4m3> {
  private:
   template <class Isa, int Count>
   FOVEA_INLINE static void widen_step(const fp8_e4m3* from, f16* to) {
-    typename Packed<std::int8_t, Count>::Type codes;
-    copy_bytes(&codes, from, Count);
-    auto halves = __builtin_convertvector(codes, typename Packed<std::int16_t, Count>::Type);
+    typename Packed<std::int16_t, Count>::Type halves;
+    if constexpr (Isa::has_i16_dots && Count == 2 * Isa::lanes) {  // GCC would convert by halves
+      const auto shorts = Isa::load_shorts(reinterpret_cast<const std::int8_t*>(from));
+      copy_bytes(&halves, lanes_of<Isa>(shorts).at, sizeof halves);
+    } else {
+      typename Packed<std::int8_t, Count>::Type codes;
+      copy_bytes(&codes, from, Count);
+      halves = __builtin_convertvector(codes, decltype(halves));
+    }
     fp8_to_half(halves);
     copy_bytes(to, &halves, sizeof halves);
   }

@@ -71,6 +71,26 @@ Scaling encode_from_least(const float* x, Index count, Block* to) {
   return {};
 }
 
+// A format whose nibbles are its codes.
+template <DType Type, class Block>
+struct NibbleCodes : FormatBase<Type, Block, quant_block> {
+  static constexpr unsigned roles = as_cache;
+  static constexpr bool has_codes = true;
+  static constexpr int least_code = 0, most_code = 15, zero_code = 8;
+
+  FOVEA_INLINE static constexpr Index code_offset(int /*half*/) { return offsetof(Block, qs); }
+
+  template <class Word>
+  FOVEA_INLINE static Word codes(Word stored, int half) {
+    return stored >> 4 * half & 0x0f0f0f0fU;
+  }
+
+  template <class Isa>
+  FOVEA_INLINE static VecOf<Isa> load(const Block* at, Index first) {
+    return Isa::load_nibbles(at->qs + (first & 15), first >= 16);
+  }
+};
+
 // What each nibble stands for, and then the same with the other sign.
 struct NibbleTable {
   std::int8_t of[2][16];

@@ -18,23 +18,8 @@ static_assert(sizeof(q4_0) == 18);
 namespace fovea::detail::FOVEA_ABI {
 
 template <>
-struct Format<DType::q4_0> : FormatBase<DType::q4_0, q4_0, quant_block> {
+struct Format<DType::q4_0> : NibbleCodes<DType::q4_0, q4_0> {
   static constexpr const char* name = "q4_0";
-  static constexpr unsigned roles = as_cache;
-  static constexpr bool has_codes = true;
-  static constexpr int least_code = 0, most_code = 15, zero_code = 8;
-
-  FOVEA_INLINE static constexpr Index code_offset(int /*half*/) { return sizeof(f16); }
-
-  template <class Word>
-  FOVEA_INLINE static Word codes(Word stored, int half) {
-    return stored >> 4 * half & 0x0f0f0f0fU;
-  }
-
-  template <class Isa>
-  FOVEA_INLINE static VecOf<Isa> load(const q4_0* at, Index first) {
-    return Isa::load_nibbles(at->qs + (first & 15), first >= 16);
-  }
 
   template <class Isa>
   static Scaling encode(const float* x, Index count, q4_0* to, Sides /*sides*/) {

@@ -18,11 +18,9 @@ static_assert(sizeof(q4_1) == 20);
 namespace fovea::detail::FOVEA_ABI {
 
 template <>
-struct Format<DType::q4_1> : NibbleFormat<DType::q4_1, q4_1, 4> {
+struct Format<DType::q4_1> : NibbleCodes<DType::q4_1, q4_1> {
   static constexpr const char* name = "q4_1";
   static constexpr bool has_offsets = true;
-  static constexpr int zero_code = 8;
-  static constexpr NibbleTable table = NibbleTable::of_steps(-zero_code, zero_code);
 
   template <class Isa>
   static Scaling encode(const float* x, Index count, q4_1* to, Sides /*sides*/) {

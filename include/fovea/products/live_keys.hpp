@@ -15,16 +15,16 @@ class LiveKeys {
         starts_(arena.take<const Run*>(max_tile_keys / key_block)) {}
 
   FOVEA_NOINLINE void locate(const TileMask& mask, const Sequence& s) {
-    end_ = runs_;
-    used_ = 0;
-    Index block = 0;
+    Run* end = runs_;  // locals, which the stores cannot alias
+    Index used = 0, block = 0;
     mask.for_each_stretch(mask.live, {0, s.key_count}, [&](const Range& keys) FOVEA_LAMBDA {
       s.slots.for_each_run(keys, [&](const Run& run) FOVEA_LAMBDA {
-        *end_ = {used_, run.count, run.page, run.slot};
-        for (used_ += run.count; block * key_block < used_; ++block) starts_[block] = end_;
-        ++end_;
+        *end = {used, run.count, run.page, run.slot};
+        for (used += run.count; block * key_block < used; ++block) starts_[block] = end;
+        ++end;
       });
     });
+    end_ = end, used_ = used;
   }
 
   // Only the sequence's last block can be short, and the mask hides its spare keys.
@@ -32,9 +32,10 @@ class LiveKeys {
   const Run& first() const { return *runs_; }
 
   template <class Visit>
-  FOVEA_INLINE void for_each_run(const Range& keys, const Visit& visit) const {
+  FOVEA_INLINE void for_each_run(const Range keys, const Visit& visit) const {
     if (keys.begin >= used_) return;
-    for (const Run* run = starts_[keys.begin / key_block]; run < end_ && run->key < keys.end;
+    const Run* const end = end_;
+    for (const Run* run = starts_[keys.begin / key_block]; run < end && run->key < keys.end;
          ++run) {
       const Range part = intersect(keys, {run->key, run->key + run->count});
       if (!part.empty())

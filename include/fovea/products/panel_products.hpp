@@ -67,6 +67,7 @@ class PanelProducts {
     }
     values_ = shared ? k_.tile : v_.tile;
     queue(tiles.upcoming());
+    if (task_.sequence.slots.is_scattered()) at_.ahead.look_up_pages();
     at_.ahead.pace(max(at_.ahead.streams[0].bytes, at_.ahead.streams[1].bytes),
                    panels() * (keys_in(mask.live) + p_.shape.value_dim));
   }

@@ -36,6 +36,12 @@ class PrefetchStream {
       *last_++ = {reinterpret_cast<Index>(data) + row * pitch + size, -size};
   }
 
+  // A miss in the TLB holds up a loop, so there scattered spans miss one at a time. Here they
+  // overlap.
+  FOVEA_INLINE void look_up_pages() const {
+    for (const Span* span = first_; span != last_; ++span) prefetch<1>(span->end + span->offset);
+  }
+
   // Returns the address that it comes to.
   FOVEA_INLINE Index skip(Index count) {
     for (rest.offset += count; rest.offset >= 0;) rest = following(rest);
@@ -45,23 +51,20 @@ class PrefetchStream {
   // Fetches some lines of `span`, a copy of `rest`, and moves on by up to a line for each.
   template <Index Lines, int Level>
   FOVEA_INLINE void fetch(Span& span, Index lines, Index stride) {
-    const auto prefetch = [](Index address) FOVEA_LAMBDA {
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Level);  // NOLINT(*-int-to-ptr)
-    };
     if (Lines > 1 && __builtin_expect(span.offset < -Lines * cache_line, 1)) {
-      FOVEA_UNROLLED (i, Lines) prefetch(span.end + span.offset + i * cache_line);
+      FOVEA_UNROLLED (i, Lines) prefetch<Level>(span.end + span.offset + i * cache_line);
       span.offset += Lines * stride;
       return;
     }
     for (Index i = 0; i < lines; ++i) {
-      prefetch(span.end + span.offset);
+      prefetch<Level>(span.end + span.offset);
       span.offset += stride;
       if (__builtin_expect(span.offset < 0, 1)) continue;
       const Span done = span;
       span = following(done);
       // The strides may miss the lines at the edges.
-      prefetch(done.end - 1);
-      prefetch(span.end + span.offset - done.offset);
+      prefetch<Level>(done.end - 1);
+      prefetch<Level>(span.end + span.offset - done.offset);
     }
   }
 
@@ -70,6 +73,11 @@ class PrefetchStream {
 
  private:
   static constexpr Index capacity = 2560;
+
+  template <int Level>
+  FOVEA_INLINE static void prefetch(Index address) {
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Level);  // NOLINT(*-int-to-ptr)
+  }
 
   // An empty queue goes round its own memory.
   FOVEA_INLINE Span idle() const { return {reinterpret_cast<Index>(first_) + 512, -512}; }
@@ -87,6 +95,9 @@ struct Prefetcher {
   explicit Prefetcher(Arena& arena) : streams{PrefetchStream(arena), PrefetchStream(arena)} {}
 
   FOVEA_INLINE void clear() { streams[0].clear(), streams[1].clear(); }
+  FOVEA_INLINE void look_up_pages() const {
+    streams[0].look_up_pages(), streams[1].look_up_pages();
+  }
   // Half a page apart: streams that cross pages at once are up to a tenth slower.
   FOVEA_INLINE void lead_by(Index bytes) {
     streams[1].skip((streams[0].skip(bytes) - streams[1].skip(bytes) + 2048) & 4095);

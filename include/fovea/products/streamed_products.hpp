@@ -12,7 +12,7 @@ inline bool is_transposed(const Problem& p) {
 }
 
 struct StreamMethod : Method<StreamOperands> {
-  WidenPiece widen;
+  PreparePiece prepare;
 };
 
 template <class Isa>
@@ -57,12 +57,11 @@ class StreamedProducts {
 
   FOVEA_INLINE RowScores qk() {
     const RowScores scores{at_.scores, task_.row_count(), pass_.keys.size()};
-    multiply(k_, qk_, at_.queries, query_pitch,
-             [&](const StreamOperands& x, Index row) FOVEA_LAMBDA {
-               if (k_format_.has_offsets)
-                 add_key_offsets<Isa>(at_.wide, x.dim, at_.block_sums + row * max_blocks_in_row,
-                                      x.scores);
-             });
+    multiply(
+        k_, qk_, at_.queries, query_pitch, [&](const StreamOperands& x, Index row) FOVEA_LAMBDA {
+          if (k_format_.has_offsets)
+            add_key_offsets<Isa>(x, at_.wide.offsets, at_.block_sums + row * max_blocks_in_row);
+        });
     if (p_.k.scales.given)
       scale_scores<Isa>(p_.k, task_, at_.live, pass_.keys, scores, at_.query_sums);
     return scores;
@@ -75,8 +74,7 @@ class StreamedProducts {
       scale_row<Isa>(weights.row(i), weights.keys, v_format_.unit);
     multiply(v_, pv_, accumulators, padded(p_.shape.value_dim),
              [&](const StreamOperands& x, Index) FOVEA_LAMBDA {
-               if (v_format_.has_offsets)
-                 add_value_offsets<Isa>(at_.wide, x.dim, x.scores, x.features);
+               if (v_format_.has_offsets) add_value_offsets<Isa>(x, at_.wide.offsets);
              });
   }
 
@@ -111,7 +109,7 @@ class StreamedProducts {
   }
 
   // A piece at a time, and in it four rows at a time. The later ones find it in the CPU's caches.
-  // A widened piece then goes to finish(operands, row) for each row.
+  // A prepared piece then goes to finish(operands, row) for each row.
   template <class Finish>
   FOVEA_INLINE void multiply(const StreamedTile<Isa>& tile, const StreamMethod& method,
                              float* features, Index pitch, const Finish& finish) {
@@ -120,7 +118,8 @@ class StreamedProducts {
       for (Index head = piece.heads.begin; head < piece.heads.end; ++head) {
         StreamOperands x;
         tile.point(x, at_.live, piece, head);
-        if (method.widen != nullptr) method.widen(x, tile.lines.by_feature, at_.wide, at_.ahead);
+        if (method.prepare != nullptr)
+          method.prepare(x, tile.lines.by_feature, at_.wide, at_.ahead);
         x.pitch = pitch;
         const auto from_row = [&](Index row) FOVEA_LAMBDA -> const StreamOperands& {
           x.scores = at_.scores + row * score_pitch + (piece.keys.begin - pass_.keys.begin);
@@ -130,7 +129,7 @@ class StreamedProducts {
         const Index first = (head - task_.groups.begin) * rows, end = first + rows;
         for (Index row = first; row < end; row += 4)
           method.multiply[min(end - row, 4) - 1](from_row(row), at_.ahead);
-        for (Index row = first; method.widen != nullptr && row < end; ++row)
+        for (Index row = first; method.prepare != nullptr && row < end; ++row)
           finish(from_row(row), row);
       }
     });
@@ -150,6 +149,7 @@ class StreamedProducts {
     at_.ahead.clear();
     queue_pieces(at_.live, tile_.live, 0, INT64_MAX);
     queue_pieces(at_.upcoming, next.live, shift, 4);
+    if (task_.sequence.slots.is_scattered()) at_.ahead.look_up_pages();
     // A piece is read in half the time that it is fetched in, but one head may span all of it.
     const Index eighths = task_.groups.size() > 1 && is_token_major(p_.k.values) ? 7 : 5;
     at_.ahead.lead_by(max(k_.piece_bytes, v_.piece_bytes) * eighths / 8 + 1024);

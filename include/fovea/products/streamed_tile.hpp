@@ -63,9 +63,13 @@ class StreamedTile {
   // The piece, `shift` heads further on.
   FOVEA_NOINLINE void queue(PrefetchStream& ahead, const LiveKeys& live, const Piece& piece,
                             Index shift) const {
-    live.for_each_run(piece.keys, [&](const Run& run) FOVEA_LAMBDA {
-      lines.queue(ahead, run, {piece.heads.begin + shift, piece.heads.end + shift}, piece.features);
-    });
+    // Copies that the stores cannot alias.
+    PrefetchStream stream = ahead;
+    const TensorLines from = lines;
+    const Range heads{piece.heads.begin + shift, piece.heads.end + shift};
+    live.for_each_run(piece.keys, [&, features = piece.features](const Run& run)
+                                      FOVEA_LAMBDA { from.queue(stream, run, heads, features); });
+    ahead = stream;
   }
 
   // With `read`, which reads this tensor, NaN and infinities are to be read as zeros.

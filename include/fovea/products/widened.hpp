@@ -26,7 +26,7 @@ struct WidePiece {
 };
 
 template <class Isa, class F>
-FOVEA_INLINE void gather_offsets(const StreamOperands& x, float* offsets) {
+FOVEA_INLINE void gather_offsets(const StreamOperands x, float* offsets) {
   using Block = typename F::Element;
   for (Index b = 0; b * quant_block < x.dim; ++b) {
     for (Index key = 0; key < x.count; key += Isa::lanes) {
@@ -41,17 +41,16 @@ FOVEA_INLINE void gather_offsets(const StreamOperands& x, float* offsets) {
   }
 }
 
-using WidenPiece = void (*)(StreamOperands&, bool by_feature, WidePiece&, Prefetcher&);
-
 // Points the operands at the copy.
 template <class Isa, class F>
-void widen_piece(StreamOperands& operands, bool by_feature, WidePiece& to, Prefetcher& ahead) {
+FOVEA_INLINE void widen_piece(StreamOperands& operands, bool by_feature, WidePiece& to,
+                              Prefetcher& ahead) {
   using Wide = ReadAs<F>;
   const StreamOperands x = operands;  // a copy that the stores cannot alias
   char* const data = to.data;
   const Index length = by_feature ? key_block : padded(x.dim);
-  const auto widen = [length](const char* from, char* wide) FOVEA_LAMBDA {
-    F::template widen<Isa>(reinterpret_cast<const typename F::Element*>(from), length,
+  const auto widen = [](const char* from, Index count, char* wide) FOVEA_LAMBDA {
+    F::template widen<Isa>(reinterpret_cast<const typename F::Element*>(from), count,
                            reinterpret_cast<typename Wide::Element*>(wide));
   };
   const Index pitch = bytes_in<Wide>(by_feature ? 1 : length);
@@ -61,16 +60,24 @@ void widen_piece(StreamOperands& operands, bool by_feature, WidePiece& to, Prefe
     for (Index d = 0; d < x.dim; ++d) {
       for (Index key = 0; key < x.count; key += key_block) {
         if (key % (4 * key_block) == 0) next.fetch();
-        widen(x.data + x.keys[key] + d * x.feature_pitch, data + (d * x.count + key) * pitch);
+        widen(x.data + x.keys[key] + d * x.feature_pitch, key_block,
+              data + (d * x.count + key) * pitch);
       }
     }
   } else {
     for (Index key = 0; key < x.count; key += 4) {
       next.fetch();
-      FOVEA_UNROLLED (i, 4) widen(x.data + x.keys[key + i], data + (key + i) * pitch);
+      const Index keys[] = {x.keys[key], x.keys[key + 1], x.keys[key + 2], x.keys[key + 3]};
+      const char* from = x.data;
+      char* wide = data + key * pitch;
+      for (Index b = 0; b < length / quant_block; ++b) {
+        FOVEA_UNROLLED (i, 4) widen(from + keys[i], quant_block, wide + i * pitch);
+        from += bytes_in<F>(quant_block), wide += bytes_in<Wide>(quant_block);
+      }
+      for (int i = 0; F::block == 1 && length % quant_block != 0 && i < 4; ++i)
+        widen(from + keys[i], max_lanes, wide + i * pitch);
     }
   }
-  if constexpr (F::has_offsets) gather_offsets<Isa, F>(x, to.offsets);
   if (x.count != to.count || pitch != to.pitch) {
     for (Index key = 0; key < max(x.count, piece_keys); ++key)
       to.keys[key] = min(key, x.count - 1) * pitch;
@@ -81,45 +88,57 @@ void widen_piece(StreamOperands& operands, bool by_feature, WidePiece& to, Prefe
   operands.feature_pitch = x.count * pitch;
 }
 
-// Null for a format that is read in place. `Static` is its element type, or void for any.
+template <class Isa, class F>
+void prepare_piece(StreamOperands& x, bool by_feature, WidePiece& to, Prefetcher& ahead) {
+  const StreamOperands stored = x;
+  if constexpr (is_widened<F>) widen_piece<Isa, F>(x, by_feature, to, ahead);
+  if constexpr (F::has_offsets) gather_offsets<Isa, F>(stored, to.offsets);
+}
+
+using PreparePiece = void (*)(StreamOperands&, bool by_feature, WidePiece&, Prefetcher&);
+
+// Null for a format that needs neither. `Static` is its element type, or void for any.
 template <class Isa, class Static>
-WidenPiece widener_for(DType type) {
-  WidenPiece widen = nullptr;
+PreparePiece preparer_for(DType type) {
+  PreparePiece prepare = nullptr;
   with_format<as_cache, Static>(type, [&](auto format) {
-    if constexpr (is_widened<decltype(format)>) widen = widen_piece<Isa, decltype(format)>;
+    using F = decltype(format);
+    if constexpr (is_widened<F> || F::has_offsets) prepare = prepare_piece<Isa, F>;
   });
-  return widen;
+  return prepare;
 }
 
 // Of one row. `sums` are those of its query's blocks.
 template <class Isa>
-FOVEA_NOINLINE void add_key_offsets(const WidePiece& piece, Index dim, const float* sums,
-                                    float* scores) {
-  for (Index key = 0; key < piece.count; key += Isa::lanes) {
-    VecOf<Isa> x = Isa::load(scores + key);
-    for (Index b = 0; b * quant_block < dim; ++b)
-      x = Isa::fma(Isa::load(piece.offsets + b * piece_keys + key), Isa::splat(sums[b]), x);
-    Isa::store(scores + key, x);
+FOVEA_NOINLINE void add_key_offsets(const StreamOperands& x, const float* offsets,
+                                    const float* sums) {
+  const Index blocks = x.dim / quant_block;
+  for (float *scores = x.scores, *end = scores + x.count; scores < end;
+       scores += Isa::lanes, offsets += Isa::lanes) {
+    VecOf<Isa> sum = Isa::load(scores);
+    for (Index b = 0; b < blocks; ++b)
+      sum = Isa::fma(Isa::load(offsets + b * piece_keys), Isa::splat(sums[b]), sum);
+    Isa::store(scores, sum);
   }
 }
 
 template <class Isa>
-FOVEA_NOINLINE void add_value_offsets(const WidePiece& piece, Index dim, const float* weights,
-                                      float* accumulator) {
-  for (Index first = 0; first * quant_block < dim; first += 4) {
+FOVEA_NOINLINE void add_value_offsets(const StreamOperands& operands, const float* offsets) {
+  const StreamOperands x = operands;  // a copy that the stores cannot alias
+  for (Index first = 0; first * quant_block < x.dim; first += 4) {
     auto sums = Vectors<Isa, 4>::filled(0);
-    const Index count = min(4, dim / quant_block - first);
-    for (Index key = 0; key < piece.count; key += Isa::lanes) {
+    const Index count = min(4, x.dim / quant_block - first);
+    for (Index key = 0; key < x.count; key += Isa::lanes) {
       FOVEA_UNROLLED (b, 4) {
-        const float* const offsets = piece.offsets + (first + min(b, count - 1)) * piece_keys;
-        sums[b] = Isa::fma(Isa::load(offsets + key), Isa::load(weights + key), sums[b]);
+        const float* const own = offsets + (first + min(b, count - 1)) * piece_keys;
+        sums[b] = Isa::fma(Isa::load(own + key), Isa::load(x.scores + key), sums[b]);
       }
     }
     const Lanes totals(reduce_each<Add>(sums));
     for (Index b = 0; b < count; ++b) {
-      float* const x = accumulator + (first + b) * quant_block;
+      float* const to = x.features + (first + b) * quant_block;
       FOVEA_UNROLLED (v, quant_block / Isa::lanes)
-        Isa::store(x + v * Isa::lanes, Isa::load(x + v * Isa::lanes) + Isa::splat(totals.at[b]));
+        Isa::store(to + v * Isa::lanes, Isa::load(to + v * Isa::lanes) + Isa::splat(totals.at[b]));
     }
   }
 }
