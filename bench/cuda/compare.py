@@ -11,13 +11,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 Work = Callable[[], Any]
 ROUNDS = 7
-SIZES = ("batch", "q_heads", "kv_heads", "dim", "q_len", "kv_len", "window", "visit_hidden")
+SIZES = ("batch", "q_heads", "kv_heads", "dim", "q_len", "kv_len", "window")
 
 
 class BenchCall(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("q", "k", "v", "out", "mask")),
-        *((name, ctypes.c_int64) for name in SIZES),
+        *((name, ctypes.c_void_p) for name in ("q", "k", "v", "out", "mask", "pages")),
+        *((name, ctypes.c_int64) for name in (*SIZES, "page_size", "visit_hidden")),
     )
 
 
@@ -40,12 +40,18 @@ class Case:
         self.mask = (age >= 0) & (age < self.window)
         self.flops = 4 * self.batch * self.q_heads * self.dim * int(self.mask.sum())
 
-    def fovea(self, library: Any, visit_hidden: bool = False) -> Work:
-        out = torch.empty_like(self.qkv[0])
-        pointers = [x.data_ptr() for x in (*self.qkv, out)]
-        mask = self.mask.data_ptr() if self.dense_length else None
-        sizes = [getattr(self, name) for name in SIZES[:-1]]
-        call = ctypes.pointer(BenchCall(*pointers, mask, *sizes, visit_hidden))
+    def fovea(self, library: Any, visit_hidden: bool = False, page_size: int = 0) -> Work:
+        q, k, v = self.qkv
+        pages = None
+        if page_size:  # in a shuffled order
+            order = torch.randperm(self.batch * self.kv_len // page_size)
+            k, v = (x.unflatten(2, (-1, page_size)).transpose(1, 2).flatten(0, 1) for x in (k, v))
+            k, v, pages = k[order].contiguous(), v[order].contiguous(), order.argsort().int()
+        out = torch.empty_like(q)
+        tensors = q, k, v, out, self.mask if self.dense_length else None, pages
+        pointers = [None if x is None else x.data_ptr() for x in tensors]
+        sizes = [getattr(self, name) for name in SIZES]
+        call = ctypes.pointer(BenchCall(*pointers, *sizes, page_size, visit_hidden))
         workspace = torch.empty(library.bench_workspace_size(call), dtype=torch.uint8)
 
         def work() -> Any:
@@ -53,9 +59,10 @@ class Case:
             memory = ctypes.c_void_p(workspace.data_ptr()), ctypes.c_size_t(workspace.numel())
             if not library.bench_attention(call, *memory, stream):
                 sys.exit("Fovea refused the call")
-            return out
+            return tensors  # which keeps them alive
 
-        self.check(work())
+        work()
+        self.check(out)
         return work
 
     def check(self, out: Any) -> None:
@@ -102,22 +109,26 @@ def seconds(*works: Work) -> list[float]:
     return best
 
 
-def main() -> None:
-    library = ctypes.CDLL(sys.argv[1])
+def compare(path: str, shrink: int = 1) -> None:
+    """Every length is divided by `shrink`."""
+    library = ctypes.CDLL(path)
     library.bench_workspace_size.restype = ctypes.c_size_t
     library.bench_attention.restype = ctypes.c_bool
-    torch.set_default_device("cuda")
+    long = 8192 // shrink
     print(
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}. FLOPs count visible pairs."
     )
 
-    prefill = Case(32, 8, 128, 8192, 8192)
+    prefill = Case(32, 8, 128, long, long)
     peers = map(prefill.pytorch, (SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION))
     times = seconds(prefill.fovea(library), *peers)
     for name, time in zip(("Fovea", "FlashAttention-2", "cuDNN"), times, strict=True):
         print(f"prefill, {name}: {time * 1e3:.2f} ms, {prefill.flops / time / 1e12:.0f} TFLOP/s")
 
-    for name, case in (("causal", prefill), ("window", Case(32, 16, 256, 8192, 8192, 1024))):
+    for name, case in (
+        ("causal", prefill),
+        ("window", Case(32, 16, 256, long, long, 1024 // shrink)),
+    ):
         skipping, every = seconds(case.fovea(library), case.fovea(library, visit_hidden=True))
         print(f"skipping, {name}: {every / skipping:.2f}x")
 
@@ -128,7 +139,8 @@ def main() -> None:
         ("global", 4, 512, 4096, 4096),
     ):
         for q_len, length in (*((n, n) for n in (256, 512, 1024, 2048)), (1, 256), (1, 2048)):
-            case = Case(32, heads, dim, q_len, slots, window, dense_length=length)
+            lengths = max(q_len // shrink, 1), slots // shrink, window // shrink
+            case = Case(32, heads, dim, *lengths, dense_length=length // shrink)
             works = [case.fovea(library, visit_hidden) for visit_hidden in (False, True)]
             works += [case.pytorch(*masked, repeat_heads=repeat) for repeat in (False, True)]
             ours, every, *theirs = (time * 1e6 for time in seconds(*works))
@@ -137,12 +149,15 @@ def main() -> None:
                 f"without skipping {every:.0f}; PyTorch {min(theirs):.0f}"
             )
 
-    decode = Case(32, 8, 128, 1, 8192, batch=16)
+    decode = Case(32, 8, 128, 1, long, batch=16)
     memory = torch.zeros(decode.qkv[1].numel())  # the bytes of K and V
-    ours, reading = seconds(decode.fovea(library), memory.sum)
-    rate, bandwidth = 2 * decode.qkv[1].nbytes / ours, memory.nbytes / reading
-    print(f"decode: {rate / 1e9:.0f} GB/s, {rate / bandwidth:.0%} of a plain read")
+    works = decode.fovea(library), decode.fovea(library, page_size=16), memory.sum
+    linear, paged, reading = seconds(*works)
+    for name, time in (("linear", linear), ("pages of 16", paged)):
+        rate = memory.nbytes / time / 1e9
+        print(f"decode, {name}: {rate:.0f} GB/s, {reading / time:.0%} of a plain read")
 
 
 if __name__ == "__main__":
-    main()
+    torch.set_default_device("cuda")
+    compare(sys.argv[1])

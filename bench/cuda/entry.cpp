@@ -7,8 +7,9 @@
 // Mirrored in compare.py.
 struct BenchCall {
   void *q, *k, *v, *out;
-  const bool* mask;  // [q_len, kv_len], or null for a causal window
-  std::int64_t batch, q_heads, kv_heads, dim, q_len, kv_len, window, visit_hidden;
+  const bool* mask;           // [q_len, kv_len], or null for a causal window
+  const std::int32_t* pages;  // [batch, kv_len / page_size], or null for a linear cache
+  std::int64_t batch, q_heads, kv_heads, dim, q_len, kv_len, window, page_size, visit_hidden;
 };
 
 namespace {
@@ -25,12 +26,18 @@ device::Arguments arguments_of(const BenchCall& c) {
   } else {
     options.mask = fovea::Mask::sliding_window(c.window);
   }
-  return {tensor(c.q, c.q_heads, c.q_len),
-          {tensor(c.k, c.kv_heads, c.kv_len), tensor(c.v, c.kv_heads, c.kv_len)},
-          tensor(c.out, c.q_heads, c.q_len),
-          options,
-          device::Kernel::automatic,
-          c.visit_hidden != 0};
+  device::Cache cache{tensor(c.k, c.kv_heads, c.kv_len), tensor(c.v, c.kv_heads, c.kv_len)};
+  if (c.pages != nullptr) {
+    const std::int64_t width = c.kv_len / c.page_size;
+    const auto pool = [&](void* data) {
+      return fovea::view(data, fovea::DType::bf16, fovea::Layout::BHSD,
+                         {c.batch * width, c.kv_heads, c.page_size, c.dim});
+    };
+    cache = {pool(c.k), pool(c.v), fovea::Addressing::paged({c.pages, c.batch * width}, width)};
+  }
+  return {tensor(c.q, c.q_heads, c.q_len),   cache,
+          tensor(c.out, c.q_heads, c.q_len), options,
+          device::Kernel::automatic,         c.visit_hidden != 0};
 }
 
 }  // namespace

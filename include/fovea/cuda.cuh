@@ -17,7 +17,8 @@ using Stream = detail::gpu::Stream;  // cudaStream_t
 inline namespace FOVEA_ABI {
 
 // Shapes as in fovea::attention. q, cache.k and cache.v are all f16 or all bf16, with head dims up
-// to 512. kv_lens and q_positions are read on the device, and clamped to what the cache holds.
+// to 512. Lengths, positions, offsets and page ids are read on the device, and clamped to what
+// the cache holds. A page whose id is not in the pool reads as zeros.
 //
 // With a workspace, Decode shares each row's keys among blocks, and a dense mask is mapped once
 // rather than scanned by every block.
@@ -25,9 +26,9 @@ template <class Kernel = kernel::Auto, class Q, class K, class V>
 Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                  const Options& options, Stream stream, const Workspace& workspace = {}) {
   Status status;
-  detail::gpu::Call call = detail::gpu::lower_call(q, cache, out);
+  detail::gpu::Call call = detail::gpu::lower_call<Kernel>(q, cache, out);
   if (!detail::gpu::complete_call(status, call, options)) return status;
-  return detail::gpu::run_call<Kernel, detail::ElementOf<K>>(call, stream, workspace);
+  return detail::gpu::run_call<detail::ElementOf<K>>(call, stream, workspace);
 }
 
 // For this call, whatever its lengths are. 0 if the call is invalid.
@@ -35,13 +36,14 @@ template <class Kernel = kernel::Auto, class Q, class K, class V>
 std::size_t workspace_size(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                            const Options& options) {
   Status status;
-  detail::gpu::Call call = detail::gpu::lower_call(q, cache, out);
+  detail::gpu::Call call = detail::gpu::lower_call<Kernel>(q, cache, out);
   if (!detail::gpu::complete_call(status, call, options)) return 0;
-  return detail::gpu::WorkspaceUse(call.p, detail::gpu::decodes<Kernel>(call.p)).bytes();
+  return detail::gpu::WorkspaceUse(call).bytes();
 }
 
 // As fovea::append, between f32, f16 and bf16. A token that an index on the device puts outside the
-// cache is not written. If a slot repeats, it gets elements of either token.
+// cache, or in a page that is not in the pool, is not written. If a slot repeats, it gets elements
+// of either token.
 template <class K, class V, class NewK, class NewV>
 Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
               const Destination& where, Stream stream) {
@@ -49,9 +51,9 @@ Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
   const detail::Write writes[] = {
       {"the new k", lower_operand(k), detail::key_names, lower_operand(cache.k)},
       {"the new v", lower_operand(v), detail::value_names, lower_operand(cache.v)}};
-  const detail::AddressingRule& addressing = detail::contents_of(cache.addressing);
+  const auto addressing = detail::gpu::on_device(detail::contents_of(cache.addressing));
   Status status;
-  if (detail::gpu::check_linear_or_ring(status, addressing) &&
+  if (detail::gpu::check_in_order(status, addressing) &&
       detail::check_cache(status, writes[0].to, writes[1].to, addressing)) {
     detail::gpu::check_and_launch(status, writes, 2, addressing, detail::contents_of(where),
                                   stream);
@@ -65,12 +67,12 @@ Status append(const Target& target, const Source& source, const Destination& whe
               const Addressing& addressing = {}) {
   const detail::Write write{"the source", detail::lower_operand(source), detail::target_names,
                             detail::lower_operand(target)};
+  const auto rule = detail::gpu::on_device(detail::contents_of(addressing));
   Status status;
-  if (detail::gpu::check_linear_or_ring(status, detail::contents_of(addressing)) &&
+  if (detail::gpu::check_in_order(status, rule) &&
       detail::check_operand(status, write.names, write.to, detail::float_types) &&
-      detail::check_addressing(status, detail::contents_of(addressing), write.to.values.extent)) {
-    detail::gpu::check_and_launch(status, &write, 1, detail::contents_of(addressing),
-                                  detail::contents_of(where), stream);
+      detail::check_addressing(status, rule, write.to.values.extent)) {
+    detail::gpu::check_and_launch(status, &write, 1, rule, detail::contents_of(where), stream);
   }
   return status;
 }

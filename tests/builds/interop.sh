@@ -17,6 +17,8 @@ check_transformers() {
   follow docs/pytorch.md "Run a model"
   follow docs/transformers.md "Run a model"
   build/venv-interop/bin/python -m pytest -q -s $python_tests/test_{torch*,transformers*,smollm2}.py
+  cmake --build --preset test --target fovea_cuda_bench_on_cpu
+  build/venv-interop/bin/python tests/cuda/rehearse_compare.py build/test/tests/cuda/libfovea_cuda_bench_on_cpu.so
 }
 
 check_llama_cpp() {

@@ -14,17 +14,10 @@ else()
 endif()
 
 if(FOVEA_TEST_GPU)
-  add_library(fovea_cuda_calls STATIC calls.cu)
-  set_target_properties(fovea_cuda_calls PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_include_directories(fovea_cuda_calls PUBLIC ..)
-  target_link_libraries(fovea_cuda_calls PUBLIC fovea::fovea)
-  target_compile_options(fovea_cuda_calls PRIVATE --threads=0 -Werror=all-warnings -Xptxas=--warn-on-spills,--warn-on-local-memory-usage,--warning-as-error)
-
-  add_library(fovea_cuda_runtime STATIC gpu_runtime.cu)
-  target_include_directories(fovea_cuda_runtime PRIVATE ..)
-  add_executable(fovea_cuda_gpu_tests)
-  target_link_libraries(fovea_cuda_gpu_tests PRIVATE fovea_cuda_cases fovea_cuda_calls fovea_cuda_runtime)
-
-  add_library(fovea_cuda_bench MODULE "${PROJECT_SOURCE_DIR}/bench/cuda/entry.cpp")
-  target_link_libraries(fovea_cuda_bench PRIVATE fovea_cuda_calls)
+  add_subdirectory(gpu)
 endif()
+
+# What bench/cuda/compare.py calls, on the CPU's kernels, for rehearse_compare.py.
+add_library(fovea_cuda_bench_on_cpu MODULE EXCLUDE_FROM_ALL on_cpu.cpp "${PROJECT_SOURCE_DIR}/bench/cuda/entry.cpp")
+target_include_directories(fovea_cuda_bench_on_cpu PRIVATE ..)
+target_link_libraries(fovea_cuda_bench_on_cpu PRIVATE fovea::dispatch fovea_warnings)

@@ -62,6 +62,79 @@ TEST(CudaAppend, ToPositionsAndSlots) {
             (Tokens{2, -1, -1, 0, -1, -1, 1, -1}));
 }
 
+// A pool of four pages of two slots. Returns the token of a ragged source in each slot, or -1.
+std::vector<int> append_to_pages(const Addressing& addressing,
+                                 const std::function<Destination(Mirror&)>& where) {
+  const Buffer pool = labelled({}, {4, 1, 2, 1}, -400);
+  const Buffer source = labelled({}, {1, 1, 5, 1}, 0);
+  Mirror mirror;
+  EXPECT_STREQ(append({mirror(pool.view()), {}, mirror(addressing)}, mirror(source.view()), {},
+                      where(mirror), nullptr)
+                   .message(),
+               "ok");
+  mirror.download();
+  std::vector<int> tokens;
+  for_each_place(pool.extents(), [&](const Place& at) {
+    tokens.push_back(pool.get(at)[0] < 0 ? -1 : static_cast<int>(pool.get(at)[0]) / 4);
+  });
+  return tokens;
+}
+
+TEST(CudaAppend, IntoPages) {
+  using Tokens = std::vector<int>;
+  std::vector<int32_t> pages{3, 0, 2, 1};
+  const std::vector<int32_t> lists{0, 2, 2, 4};
+  std::vector<int64_t> starts{1, 0, 0};
+  const std::vector<int32_t> offsets{0, 2, 2, 5};
+  const auto ragged = [&](Mirror& mirror) {
+    return Destination::positions(mirror(fovea::Indices(starts)), mirror(fovea::Indices(offsets)));
+  };
+  EXPECT_EQ(append_to_pages(Addressing::paged_csr(pages, lists), ragged),
+            (Tokens{1, -1, 4, -1, 2, 3, -1, 0}));
+  EXPECT_EQ(append_to_pages(Addressing::paged(pages, 4), [](Mirror&) { return 2; }),
+            (Tokens{0, 1, 4, -1, 2, 3, -1, -1}));
+  const std::vector<int32_t> slots{7, -1, 8, 2, -2};
+  EXPECT_EQ(append_to_pages(
+                Addressing::paged(pages, 2),
+                [&](Mirror& mirror) { return Destination::slots(mirror(fovea::Indices(slots))); }),
+            (Tokens{-1, -1, 3, -1, -1, -1, -1, 0}));
+  // A page that is not in the pool, and a position past the sequence's pages.
+  pages[0] = 4;
+  starts[2] = 3;
+  EXPECT_EQ(append_to_pages(Addressing::paged_csr(pages, lists), ragged),
+            (Tokens{1, -1, -1, 2, -1, -1, -1, -1}));
+}
+
+TEST(CudaGraphs, OneCaptureServesEveryRaggedBatchInPages) {
+  Spec spec = half_spec(1, 1, causal());
+  spec.ragged = true;
+  spec.cache = CacheKind::page_table;
+  spec.sequences = {{70, 300}, {1, 300}};
+  Scenario s(spec);
+  s.set_q(constant(0));
+  s.set_v(position_plus(0));
+  std::vector<int32_t> offsets(3), lengths(2);
+  Mirror mirror;
+  Arguments a = mirror(s);
+  a.options.q_offsets = mirror(fovea::Indices(offsets));
+  a.options.kv_lens = mirror(fovea::Indices(lengths));
+  const fovea::Workspace workspace = mirror.workspace(workspace_size(a));
+  const auto step =
+      capture([&](void* stream) { EXPECT_STREQ(attention(a, workspace, stream).message(), "ok"); });
+  for (const auto& [first, second, length] : {std::tuple{70, 1, 300}, {1, 70, 171}, {2, 3, 9}}) {
+    offsets[1] = first;
+    offsets[2] = first + second;
+    lengths[0] = length;
+    lengths[1] = 300 - first;
+    mirror.upload();
+    step();
+    mirror.download();
+    // A sequence's last query gives the mean of its positions.
+    EXPECT_NEAR(s.out.get({0, 0, first - 1})[0], (lengths[0] - 1) / 2.0, 1e-2);
+    EXPECT_NEAR(s.out.get({0, 0, first + second - 1})[0], (lengths[1] - 1) / 2.0, 1e-2);
+  }
+}
+
 TEST(CudaAppend, RefusesARingThatAPositionOnTheDeviceCouldOverrun) {
   const Buffer chunk = labelled({}, {1, 1, 8, 4}, 0);
   const std::vector<int32_t> start{8};
@@ -134,10 +207,7 @@ TEST(CudaErrors, WhatItLacksIsRefusedByName) {
   lacks("types f32, f16 and f16", [](Spec& s) { s.q.dtype = DType::f32; });
   lacks("types f16, f16 and bf16", [](Spec& s) { s.v.dtype = DType::bf16; });
   lacks("head dim is 513", [](Spec& s) { s.value_dim = 513; });
-  lacks("paged", [](Spec& s) { s.cache = CacheKind::page_table; });
   lacks("slot_positions", [](Spec& s) { s.cache = CacheKind::slot_positions; });
-  lacks("q_offsets", [](Spec& s) { s.ragged = true; });
-  lacks("alibi_slopes", [](Spec& s) { s.alibi_slopes = {1}; });
   lacks("mask_multipliers", [](Spec& s) { s.mask_multipliers = {1}; });
   lacks("selection", [](Spec& s) { s.selection = SelectionSpec{4}; });
   lacks("block_map", [](Spec& s) { s.dense = DenseSpec{{}, false, false, true, true}; });

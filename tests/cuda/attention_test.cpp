@@ -26,11 +26,9 @@ void expect_right(Scenario& scenario) {
 Scenario random_call(unsigned seed) {
   return random_scenario(seed, [&](Spec& spec) {
     spec.q.dtype = spec.k.dtype = spec.v.dtype = seed % 2 == 0 ? DType::f16 : DType::bf16;
-    if (spec.cache != CacheKind::ring) spec.cache = CacheKind::linear;
+    if (spec.cache == CacheKind::slot_positions) spec.cache = CacheKind::page_table;
     if (spec.dense) spec.dense->block_map = false;
-    spec.ragged = false;
-    spec.alibi_slopes = spec.mask_multipliers = {};
-    for (SequenceSpec& s : spec.sequences) s.q_len = spec.sequences[0].q_len;
+    spec.mask_multipliers = {};
   });
 }
 
@@ -176,6 +174,115 @@ TEST(CudaAttention, NeighboursInTheBatchChangeNoBit) {
     run(alone, mode);
     run(crowded, mode);
     EXPECT_TRUE(results(alone) == results(crowded, 1));
+  }
+}
+
+TEST(CudaPages, GiveTheBitsOfALinearCache) {
+  Spec spec = half_spec(3, 300, causal());
+  spec.q_heads = 4;
+  spec.kv_heads = 2;
+  for (const Layout layout : {Layout::BSHD, Layout::BHSD, Layout::BHDS}) {
+    spec.k.layout = spec.v.layout = layout;
+    spec.cache = CacheKind::linear;
+    Scenario linear(spec);
+    fill_with_waves(linear);
+    run(linear);
+    for (const int64_t size : {1, 7, 16, 128}) {
+      spec.page_size = size;
+      spec.cache = size == 7 ? CacheKind::page_lists : CacheKind::page_table;
+      Scenario paged(spec);
+      fill_with_waves(paged);
+      run(paged);
+      EXPECT_TRUE(results(paged) == results(linear)) << fovea::name(layout) << ", " << size;
+    }
+  }
+}
+
+TEST(CudaPages, ABadIdReadsAsZerosInItsOwnSequenceAlone) {
+  Spec spec = half_spec(1, 32);
+  spec.sequences.push_back({1, 32});
+  spec.cache = CacheKind::page_table;
+  for (const int32_t id : {-1, 7, INT32_MIN, INT32_MAX}) {
+    Scenario s(spec);
+    ASSERT_EQ(s.k.extents().batch, 7);
+    s.set_q(constant(0));
+    s.set_v(constant(6));
+    s.entries[1] = id;
+    for (const Mode& mode : modes) {
+      run(s, mode);
+      EXPECT_EQ(s.output({0, 0, 0}), Values(64, 3));
+      EXPECT_EQ(s.output({1, 0, 0}), Values(64, 6));
+    }
+  }
+}
+
+// Prefill beside decode, so that Auto has both kernels, and splits.
+TEST(CudaRagged, EachSequenceGetsItsBitsAlone) {
+  Spec spec = half_spec(1, 1, causal());
+  spec.q_heads = 3;
+  spec.alibi_slopes = {0.5F, 0.01F, 0};
+  spec.cache = CacheKind::page_lists;
+  spec.sequences = {{1, 700}, {0, 9}, {90, 130}, {5, 400}, {43, 43}, {0, 0}};
+  spec.ragged = true;
+  Scenario batch(spec);
+  fill_with_waves(batch);
+  expect_right(batch);
+  run(batch);
+  for (const int b : {0, 2, 3, 4}) {
+    spec.ragged = false;
+    spec.sequences = {batch.spec.sequences[static_cast<std::size_t>(b)]};
+    Scenario alone(spec);
+    fill_with_waves(alone);
+    run(alone);
+    EXPECT_TRUE(results(alone) == results(batch, b)) << b;
+  }
+}
+
+// The first sequence's own offsets are right, so its result is too.
+TEST(CudaRagged, WildOffsetsStayInsideTheViews) {
+  Spec spec = half_spec(2, 200, causal());
+  spec.sequences = {{2, 200}, {70, 90}, {1, 30}};
+  spec.ragged = true;
+  spec.cache = CacheKind::page_lists;
+  Scenario right(spec);
+  run(right);
+  Scenario s(spec);
+  const std::vector<int64_t> offsets{0, 2, INT64_MAX, INT64_MAX - 1};
+  s.page_offsets[2] = INT32_MAX;
+  s.page_offsets[3] = -4;
+  Mirror mirror;
+  Arguments a = mirror(s);
+  a.options.q_offsets = mirror(fovea::Indices(offsets));
+  ASSERT_STREQ(attention(a, mirror.workspace(workspace_size(a)), nullptr).message(), "ok");
+  mirror.download();
+  EXPECT_TRUE(results(s, 0) == results(right, 0));
+}
+
+TEST(CudaSplits, OnlyThoseWithKeysWritePartialResults) {
+  for (const auto& [keys, splits] : {std::pair{100, 0}, {200, 2}, {2048, 16}}) {
+    Spec spec = half_spec(1, keys);
+    spec.key_dim = spec.value_dim = 8;
+    spec.spare_slots = 16384 - keys;
+    const Scenario s(spec);
+    Mirror mirror;
+    const Arguments a = mirror(s);
+    ASSERT_STREQ(attention(a, mirror.workspace(workspace_size(a)), nullptr).message(), "ok");
+    mirror.download();
+    // A piece has 40 bytes, of which a few may be the 0xff that was there.
+    EXPECT_EQ((mirror.workspace_bytes_written() + 39) / 40, splits) << keys;
+  }
+}
+
+TEST(CudaAttention, SoftcapHoldsFromTinyScoresToHugeOnes) {
+  for (const float cap : {0.5F, 50.0F, 1e6F}) {
+    Spec spec = half_spec(96, 1);
+    spec.key_dim = spec.value_dim = 1;
+    spec.softcap = cap;
+    Scenario scenario(spec);
+    // With one key, the log-sum-exp is the capped score itself.
+    scenario.set_q([](const Place& row, int64_t) { return std::pow(-1.25, row.token - 48); });
+    scenario.set_k(constant(1));
+    expect_right(scenario);
   }
 }
 

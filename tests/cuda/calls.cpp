@@ -31,10 +31,10 @@ fovea::Status attention(const Arguments& a, const fovea::Workspace& workspace, v
     if (!a.visit_hidden)
       return fovea::cuda::attention<Tag>(a.q, a.cache, a.out, a.options, queue, workspace);
     fovea::Status status;
-    gpu::Call call = gpu::lower_call(a.q, a.cache, a.out);
+    gpu::Call call = gpu::lower_call<Tag>(a.q, a.cache, a.out);
     if (!gpu::complete_call(status, call, a.options)) return status;
     call.p.visit_hidden = true;
-    return gpu::run_call<Tag, void>(call, queue, workspace);
+    return gpu::run_call<void>(call, queue, workspace);
   });
 }
 

@@ -1,5 +1,7 @@
 #include "cuda/mirror.hpp"
 
+#include <algorithm>
+
 namespace device {
 
 char* Mirror::add(const void* host, std::int64_t bytes) {
@@ -32,16 +34,25 @@ fovea::Floats Mirror::operator()(const fovea::Floats& host) {
   return {reinterpret_cast<const float*>(add(host.data(), host.size_bytes())), host.size()};
 }
 
+fovea::Addressing Mirror::operator()(fovea::Addressing host) {
+  auto& rule = fovea::detail::contents_of(host);
+  rule.entries = (*this)(rule.entries);
+  rule.offsets = (*this)(rule.offsets);
+  return host;
+}
+
 Arguments Mirror::operator()(const support::Scenario& s) {
   Mirror& copy_of = *this;
   fovea::Options o = s.options();
   o.kv_lens = copy_of(o.kv_lens);
   o.q_positions = copy_of(o.q_positions);
+  o.q_offsets = copy_of(o.q_offsets);
+  o.alibi_slopes = copy_of(o.alibi_slopes);
   o.dense_mask = copy_of(o.dense_mask);
   o.sinks = copy_of(o.sinks);
   o.lse = copy_of(o.lse);
   return {copy_of(s.q.view()),
-          {copy_of(s.k.view()), copy_of(s.v.view()), s.cache().addressing},
+          {copy_of(s.k.view()), copy_of(s.v.view()), copy_of(s.cache().addressing)},
           copy_of(s.out.view()),
           o};
 }
@@ -50,6 +61,11 @@ fovea::Workspace Mirror::workspace(std::size_t bytes) {
   return {
       add(scratch_.emplace_back(bytes + 1, '\xff').data() + 1, static_cast<std::int64_t>(bytes)),
       bytes};
+}
+
+std::size_t Mirror::workspace_bytes_written() const {
+  const std::vector<char>& bytes = scratch_.back();
+  return bytes.size() - static_cast<std::size_t>(std::count(bytes.begin(), bytes.end(), '\xff'));
 }
 
 void Mirror::upload() const {

@@ -17,10 +17,14 @@ class Mirror {
   fovea::AnyView operator()(const fovea::AnyView& host);
   fovea::Indices operator()(const fovea::Indices& host);
   fovea::Floats operator()(const fovea::Floats& host);
+  fovea::Addressing operator()(fovea::Addressing host);
   Arguments operator()(const support::Scenario& scenario);
 
   // Dirty and unaligned.
   fovea::Workspace workspace(std::size_t bytes);
+
+  // Of the last workspace, after a download.
+  std::size_t workspace_bytes_written() const;
 
   void upload() const;
   void download() const;

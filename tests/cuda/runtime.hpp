@@ -1,4 +1,4 @@
-// The little of the CUDA runtime that the tests need: gpu_runtime.cu, or else twin_runtime.cpp.
+// The little of the CUDA runtime that the tests need: gpu/runtime.cu, or else twin_runtime.cpp.
 #pragma once
 
 #include <cstddef>

@@ -26,6 +26,9 @@ inline constexpr int block_threads = 128;
 
 struct TwinState {
   bool last_warp_first = false;
+  int multiprocessors = 132;
+  int shared_bytes = 228 * 1024;       // of a multiprocessor
+  Index most_shared_bytes = 0;         // that a launch has asked for
   const char* launch_error = nullptr;  // that every launch reports
   Index bank_conflicts = 0;            // matrix loads that had one
   Index multiplications = 0;           // by whole warps
@@ -75,6 +78,9 @@ __attribute__((noinline)) void multiply_add(float (&c)[4], const Word (&a)[4], W
 }
 
 inline float power_of_two(float x) { return x < -126 ? 0 : std::exp2(x); }
+inline float reciprocal(float x) { return 1 / x; }
+inline int shared_bytes_per_multiprocessor() { return twin.shared_bytes; }
+inline int multiprocessors() { return twin.multiprocessors; }
 inline int opaque(int x) { return x; }
 
 template <class T>
@@ -84,6 +90,7 @@ const T& opaque(const T* x) {
 
 template <class Kernel, class Arguments>
 const char* launch(Index blocks, int shared_bytes, Stream /*stream*/, Arguments arguments) {
+  twin.most_shared_bytes = max(twin.most_shared_bytes, shared_bytes);
   return run_grid(blocks, shared_bytes, [&] { Kernel::run(arguments); });
 }
 

@@ -62,6 +62,38 @@ TEST_F(CudaTwin, NoTilingRacesOrConflictsInItsBanks) {
   EXPECT_EQ(gpu::twin.bank_conflicts, 0);
 }
 
+TEST_F(CudaTwin, ASmallMultiprocessorGetsATilingThatFitsTwice) {
+  gpu::twin.shared_bytes = 100 * 1024;
+  for (const Layout layout : {Layout::BHSD, Layout::BHDS}) {
+    Spec spec = with_dense(half_spec(70, 150, sliding(100)));
+    spec.key_dim = spec.value_dim = 128;
+    spec.spare_slots = 2;
+    spec.k.layout = spec.v.layout = layout;
+    spec.cache = layout == Layout::BHSD ? CacheKind::page_table : CacheKind::linear;
+    Scenario scenario(spec);
+    gpu::twin.last_warp_first = layout == Layout::BHSD;
+    run(scenario);
+    EXPECT_EQ(mismatch(scenario, scenario.expected(), 1e-3), "");
+  }
+  EXPECT_LE(2 * (gpu::twin.most_shared_bytes + 1024), gpu::twin.shared_bytes);
+  EXPECT_EQ(gpu::twin.bank_conflicts, 0);
+}
+
+// A large batch leaves each sequence fewer blocks than it has splits.
+TEST_F(CudaTwin, ABlockThatTakesSeveralSplitsChangesNoBit) {
+  Spec spec = half_spec(20, 700, causal());
+  spec.cache = CacheKind::page_table;
+  Scenario scenario(spec);
+  run(scenario);
+  const auto one_each = results(scenario);
+  gpu::twin.multiprocessors = 0;
+  for (const bool last_first : {false, true}) {
+    gpu::twin.last_warp_first = last_first;
+    run(scenario);
+    EXPECT_TRUE(results(scenario) == one_each);
+  }
+}
+
 TEST_F(CudaTwin, AFailedLaunchReachesTheCaller) {
   const Scenario scenario(half_spec(1, 5));
   Mirror mirror;

@@ -12,10 +12,11 @@ enum class AddressingMode : int { linear, ring, page_table, page_lists, slot_pos
 
 struct AddressingRule {
   AddressingMode mode;
-  Index window, pinned;  // ring
-  Index table_width;     // page_table
-  Indices entries;       // page ids, or a position per slot
-  Indices offsets;       // page_lists
+  Index window, pinned;    // ring
+  Index table_width;       // page_table
+  Indices entries;         // page ids, or a position per slot
+  Indices offsets;         // page_lists
+  bool on_device = false;  // the call's index arrays are, so checks may read only their sizes
 };
 
 }  // namespace detail

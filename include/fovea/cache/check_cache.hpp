@@ -30,7 +30,7 @@ inline bool check_page_ids(Status& status, const AddressingRule& rule, Index pag
            (rule.offsets.given() ||
             refuse(status, StatusCode::null_pointer, "the page offsets are not given")) &&
            check_offsets(status, "page offsets", rule.offsets, max(rule.offsets.size(), 1) - 1,
-                         size);
+                         size, rule.on_device);
   if (rule.table_width < 1)
     return refuse(status, StatusCode::bad_shape,
                   "the page table's width is %lld; expected 1 or more", rule.table_width);
@@ -60,14 +60,15 @@ inline bool check_cache(Status& status, const Operand& k, const Operand& v,
 // The highest length that the sequence can have.
 inline Index length_limit(const SlotMap& slots) {
   if (slots.rule->mode == AddressingMode::linear) return slots.capacity;
-  if (!is_paged(*slots.rule) || slots.pages().size() > max_position / slots.capacity)
-    return max_position;
-  return slots.pages().size() * slots.capacity;
+  if (!is_paged(*slots.rule)) return max_position;
+  const bool unknown = slots.rule->on_device && slots.rule->mode == AddressingMode::page_lists;
+  const Index pages = unknown ? slots.rule->entries.size() : slots.pages().size();
+  return pages > max_position / slots.capacity ? max_position : pages * slots.capacity;
 }
 
 // The pages that hold `keys` exist. `keys` is within the length limit.
 inline bool check_pages(Status& status, const SlotMap& slots, const Range& keys, Index pool_size) {
-  if (!is_paged(*slots.rule) || keys.empty()) return true;
+  if (!is_paged(*slots.rule) || slots.rule->on_device || keys.empty()) return true;
   const Index first = slots.pages().begin;
   for (Index i = keys.begin / slots.capacity; i * slots.capacity < keys.end; ++i) {
     const Index id = slots.rule->entries[first + i];

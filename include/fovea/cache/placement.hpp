@@ -61,7 +61,7 @@ class Placement {
                      "one per new token"))
       return false;
     const Index limit = is_paged(addressing_) ? cache_.batch * cache_.token : cache_.token;
-    for (Index i = 0; i < to_.entries.size(); ++i) {
+    for (Index i = 0; !addressing_.on_device && i < to_.entries.size(); ++i) {
       if (to_.entries[i] >= Destination::skip && to_.entries[i] < limit) continue;
       return refuse(status, StatusCode::bad_index,
                     "slots[%lld] is %lld; expected 0 to %lld, or -1 to skip the token", i,
@@ -77,8 +77,12 @@ class Placement {
                     "expected Destination::slots");
     const Index count = sequence_count(addressing_, cache_);
     if (!check_array(status, "positions", to_.entries, count, "one per sequence") ||
-        !check_offsets(status, "offsets", to_.offsets, count, source_.token))
+        !check_offsets(status, "offsets", to_.offsets, count, source_.token, addressing_.on_device))
       return false;
+    // From the device, a ring must have room for the tokens at any position.
+    if (addressing_.on_device && to_.entries.given())
+      return addressing_.mode != AddressingMode::ring || count == 0 ||
+             check_sequence(status, slots(0), cache_.token, source_.token);
     // With no array to tell them apart, the first sequence stands for all, however many they are.
     const bool differ = to_.entries.given() || is_paged(addressing_);
     for (Index b = 0; b < (differ ? count : min(count, 1)); ++b) {

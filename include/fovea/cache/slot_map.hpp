@@ -17,7 +17,7 @@ struct Run {
   Index slot;  // on their sequence axis
 };
 
-FOVEA_INLINE bool is_paged(const AddressingRule& rule) {
+FOVEA_SHARED bool is_paged(const AddressingRule& rule) {
   return rule.mode == AddressingMode::page_table || rule.mode == AddressingMode::page_lists;
 }
 

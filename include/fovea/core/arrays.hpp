@@ -26,7 +26,7 @@ class Indices {
 
   FOVEA_SHARED bool given() const { return width_ != 0; }
   FOVEA_INLINE const void* data() const { return data_; }
-  FOVEA_INLINE std::int64_t size() const { return size_; }
+  FOVEA_SHARED std::int64_t size() const { return size_; }
   FOVEA_INLINE std::int64_t size_bytes() const { return size_ * width_; }
 
   FOVEA_SHARED std::int64_t operator[](std::int64_t i) const {

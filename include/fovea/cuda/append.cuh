@@ -19,21 +19,38 @@ struct WriteElements {
     return t.extent.batch * t.extent.token * t.extent.head * t.extent.feature;
   }
 
-  // -1 if the token is to be skipped, or an index from the device puts it outside the cache.
-  FOVEA_DEVICE static Index slot_for(const Appending& a, Index batch, Index token) {
+  struct Place {
+    Index page, slot;
+  };
+
+  // Outside the cache if the token is to be skipped, or an index from the device puts it there.
+  FOVEA_DEVICE static Place place_for(const Appending& a, Index sequence, Index token) {
     using Kind = DestinationRule::Kind;
+    constexpr Place nowhere{-1, -1};
     const DestinationRule& where = a.destination;
-    const Index capacity = a.to[0].extent.token;
+    const Index size = a.to[0].extent.token;
     const Index count = a.from[0].extent.token;
-    Index slot = where.kind == Kind::slots ? where.entries[batch * count + token] : 0;
-    if (where.kind != Kind::slots) {
-      const Index start = where.kind == Kind::position ? where.position : where.entries[batch];
-      if (start < 0 || start > max_position) return -1;
-      slot = start + token;
-      if (a.addressing.mode == AddressingMode::ring)
-        slot = ring_slot(slot, capacity, a.addressing.pinned);
+    const bool paged = is_paged(a.addressing);
+    if (where.kind == Kind::slots) {
+      const Index slot = where.entries[sequence * count + token];
+      return paged ? Place{slot / size, slot % size} : Place{sequence, slot};
     }
-    return slot >= 0 && slot < capacity ? slot : -1;
+    if (where.offsets.given()) {
+      if (where.entries.size() == 0) return nowhere;
+      sequence = last_from(where.entries.size(), token, [&](Index i) { return where.offsets[i]; });
+      const Range own = item_of(where.offsets, sequence, count);
+      if (token < own.begin || token >= own.end) return nowhere;
+      token -= own.begin;
+    }
+    const Index start = where.kind == Kind::position ? where.position : where.entries[sequence];
+    if (start < 0 || start > max_position) return nowhere;
+    const Index position = start + token;
+    if (a.addressing.mode == AddressingMode::ring)
+      return {sequence, ring_slot(position, size, a.addressing.pinned)};
+    if (!paged) return {sequence, position};
+    const Range pages = pages_of(a.addressing, sequence);
+    if (position / size >= pages.size()) return nowhere;
+    return {a.addressing.entries[pages.begin + position / size], position % size};
   }
 
   FOVEA_DEVICE static void write(const Appending& a, const Tensor& from, const Tensor& to,
@@ -44,9 +61,10 @@ struct WriteElements {
     const Index head = index / n.feature % n.head;
     const Index tokens = index / n.feature / n.head;
     const Index batch = tokens / n.token;
-    const Index slot = slot_for(a, batch, tokens % n.token);
-    if (slot < 0) return;
-    write_float(to, offset_of(to, batch, head, slot) + feature * to.stride.feature,
+    const Place at = place_for(a, batch, tokens % n.token);
+    if (at.page < 0 || at.page >= to.extent.batch || at.slot < 0 || at.slot >= to.extent.token)
+      return;
+    write_float(to, offset_of(to, at.page, head, at.slot) + feature * to.stride.feature,
                 read_float(from, offset_of(from, batch, head, tokens % n.token) +
                                      feature * from.stride.feature));
   }
@@ -59,28 +77,6 @@ struct WriteElements {
 };
 
 inline namespace FOVEA_ABI {
-
-// Indices on the device are checked only for their number. So a ring must have room for the tokens
-// at any position.
-inline bool check_destination(Status& status, const Appending& a) {
-  using Kind = DestinationRule::Kind;
-  const DestinationRule& where = a.destination;
-  const Axes& cache = a.to[0].extent;
-  Axes tokens = a.from[0].extent;
-  if (where.kind == Kind::position)
-    return Placement(a.addressing, where, cache, tokens).check(status);
-  if (!where.entries.given())
-    return refuse(status, StatusCode::null_pointer, "the destination's index array is not given");
-  const bool slots = where.kind == Kind::slots;
-  const Index count = tokens.batch * (slots ? tokens.token : 1);
-  if (slots) tokens.token = 0;
-  const bool ring = a.addressing.mode == AddressingMode::ring;
-  const Destination worst(ring ? cache.token : 0);
-  return check_absent(status, "a ragged source's offsets", where.offsets.given()) &&
-         check_array(status, slots ? "slots" : "positions", where.entries, count,
-                     slots ? "one per new token" : "one per sequence") &&
-         Placement(a.addressing, contents_of(worst), cache, tokens).check(status);
-}
 
 inline bool check_float_write(Status& status, const Write& w, const Axes& tokens) {
   return check_input(status, w.what, w.from.values, float_types) &&
@@ -101,7 +97,7 @@ inline void check_and_launch(Status& status, const Write* writes, int count,
     elements = max(elements, WriteElements::elements(a.from[i]));
   }
   if (check_targets_apart(status, writes, count, addressing, destination) &&
-      check_destination(status, a))
+      Placement(addressing, destination, a.to[0].extent, a.from[0].extent).check(status))
     try_launch<WriteElements>(status, ceil_div(elements, block_threads), 0, stream, a);
 }
 

@@ -121,6 +121,12 @@ FOVEA_DEVICE float power_of_two(float x) {
   return x;
 }
 
+// To about 23 bits, and 0 at infinity.
+FOVEA_DEVICE float reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // The same value, hidden from the optimiser, so that what follows from it is worked out where it is
 // used rather than kept in registers through a loop.
 FOVEA_DEVICE int opaque(int x) {
@@ -142,6 +148,18 @@ __global__ __launch_bounds__(block_threads, Kernel::resident_blocks) void run_ke
 }
 
 inline namespace FOVEA_ABI {
+
+// Of the current device. If there is none, the launch that follows says so.
+inline int attribute(cudaDeviceAttr which) {
+  int device = 0, value = 0;
+  if (cudaGetDevice(&device) == cudaSuccess) cudaDeviceGetAttribute(&value, which, device);
+  return value;
+}
+
+inline int multiprocessors() { return attribute(cudaDevAttrMultiProcessorCount); }
+inline int shared_bytes_per_multiprocessor() {
+  return attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor);
+}
 
 // Runs Kernel::run(arguments) in each thread. Returns null, or why it could not.
 template <class Kernel, class Arguments>

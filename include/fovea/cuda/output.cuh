@@ -1,7 +1,7 @@
 // Softmax states to output: merging the parts of a row, adding its sink, and writing it.
 #pragma once
 
-#include "fovea/cuda/elements.cuh"
+#include "fovea/cuda/sequence.cuh"
 
 namespace fovea::detail::gpu {
 
@@ -79,28 +79,35 @@ FOVEA_SHARED Index pieces_per_row(const Problem& p) {
   return ceil_div(p.shape.value_dim, StatePiece::size);
 }
 
-// A split's piece in the workspace.
-FOVEA_DEVICE StatePiece& partial_of(const Call& call, const RowPlace& row, int split, int feature) {
-  const Axes& q = call.p.q.values.extent;
-  const Index index = ((row.batch * q.head + row.head) * q.token + row.token) * call.splits + split;
+// A piece in the workspace. `partial` counts a sequence's tokens, and within each its splits.
+FOVEA_DEVICE StatePiece& partial_of(const Call& call, Index sequence, Index head, Index partial,
+                                    int feature) {
+  const Index index = (sequence * call.p.shape.q_heads + head) * call.partials_each + partial;
   return static_cast<StatePiece*>(
       call.partials)[index * pieces_per_row(call.p) + feature / StatePiece::size];
 }
 
-// Each thread merges the splits of one piece.
+// Each thread merges one piece of one head of a sequence. One with a single split has no partials.
 struct MergeSplits {
   static constexpr int resident_blocks = 4;
 
   FOVEA_DEVICE static void run(const Call& call) {
-    const Axes& q = call.p.q.values.extent;
+    const Problem& p = call.p;
     const Index index = block_index() * block_threads + thread_index();
-    const Index rows = index / pieces_per_row(call.p);
-    const int feature = static_cast<int>(index % pieces_per_row(call.p)) * StatePiece::size;
-    const RowPlace row{rows / q.token / q.head, rows / q.token % q.head, rows % q.token};
-    if (row.batch >= q.batch) return;
-    write_piece(call.p, call.unit, row, feature, merge_parts(call, call.splits, [&](int split) {
-                  return partial_of(call, row, split, feature);
-                }));
+    const int feature = static_cast<int>(index % pieces_per_row(p)) * StatePiece::size;
+    const Index head = index / pieces_per_row(p) % p.shape.q_heads;
+    const Index sequence = index / pieces_per_row(p) / p.shape.q_heads;
+    if (sequence >= p.sequences) return;
+    const Sequence s = Sequence::at(call, sequence);
+    const int splits = Splits(call, s).count;
+    if (splits == 1 || s.rows(p) > call.decode_rows) return;
+    for (Index i = 0; i < s.tokens.size(); ++i) {
+      const auto part = [&](int split) {
+        return partial_of(call, sequence, head, i * splits + split, feature);
+      };
+      write_piece(p, call.unit, {s.q_batch, head, s.tokens.begin + i}, feature,
+                  merge_parts(call, splits, part));
+    }
   }
 };
 

@@ -1,7 +1,7 @@
 // Tiles of halves in shared memory: how they get there, and from there to the tensor cores.
 #pragma once
 
-#include "fovea/cuda/visibility.cuh"
+#include "fovea/cuda/work.cuh"
 
 namespace fovea::detail::gpu {
 
@@ -30,6 +30,18 @@ struct Tile {
          ++i, line += lines_at_once, from += lines_at_once * pitch) {
       const bool present = line < lines && 8 * chunk < length;
       copy_async(at(line, chunk), present ? from : first, present);
+    }
+  }
+
+  // The same for lines at offsets[line], or zeros where that is negative.
+  FOVEA_DEVICE void copy(const Half* data, const Index* offsets, int length) const {
+    const int thread = opaque(thread_index());
+    const int chunk = thread & (chunks - 1);
+    int line = static_cast<int>(static_cast<unsigned>(thread) / chunks);
+    FOVEA_DEVICE_NO_UNROLL
+    for (; line < Lines; line += lines_at_once) {
+      const bool present = offsets[line] >= 0 && 8 * chunk < length;
+      copy_async(at(line, chunk), present ? data + offsets[line] + 8 * chunk : data, present);
     }
   }
 
@@ -77,28 +89,42 @@ struct CacheTile {
   FOVEA_DEVICE Tile<Keys, Dim> by_key() const { return {start}; }
   FOVEA_DEVICE Tile<Dim, Keys> by_feature() const { return {start}; }
 
+  // The slot of the keys from `first`, if they can be copied as one piece, and else -1.
+  FOVEA_DEVICE static Index slot_if_whole(const Problem& p, const Tensor& t, Access access,
+                                          Index first) {
+    if (is_paged(p.addressing) || !access.whole_chunks) return -1;
+    const Index slot = column_of(p, first);
+    return slot + Keys <= t.extent.token && (!access.feature_major || (slot & 7) == 0) ? slot : -1;
+  }
+
+  // Fills in where each key lies, if `load` will need that. A barrier must come between them.
+  FOVEA_DEVICE static void locate(const Problem& p, const Tensor& t, Access access,
+                                  const Work& work, Index first, Index* offsets) {
+    const int key = opaque(thread_index());
+    if (key < Keys && slot_if_whole(p, t, access, first) < 0)
+      offsets[key] = work.sequence.locate(p, t, work.kv_head, first + key);
+  }
+
   // Starts to load the keys from `first`. Slots that hold none of them may come along.
-  FOVEA_DEVICE void load(const Problem& p, const Tensor& t, Access access, Index batch, Index head,
-                         Index first) const {
-    const Half* const data = reinterpret_cast<const Half*>(t.data) + offset_of(t, batch, head, 0);
+  FOVEA_DEVICE void load(const Problem& p, const Tensor& t, Access access, const Work& work,
+                         Index first, const Index* offsets) const {
+    const Half* const data = reinterpret_cast<const Half*>(t.data);
     const int dim = static_cast<int>(t.extent.feature);
-    const Index slot = slot_of(p, first);
-    if (access.whole_chunks && slot + Keys <= t.extent.token) {
-      if (!access.feature_major)
-        return by_key().copy(data + slot * t.stride.token, t.stride.token, Keys, dim);
-      if ((slot & 7) == 0) return by_feature().copy(data + slot, t.stride.feature, dim, Keys);
+    if (const Index slot = slot_if_whole(p, t, access, first); slot >= 0) {
+      const Half* const from = data + offset_of(t, work.sequence.home, work.kv_head, slot);
+      return access.feature_major ? by_feature().copy(from, t.stride.feature, dim, Keys)
+                                  : by_key().copy(from, t.stride.token, Keys, dim);
     }
+    if (access.whole_chunks && !access.feature_major) return by_key().copy(data, offsets, dim);
     const auto element = [&](int key, int feature) -> const Half* {
-      Index at = slot + key;
-      const bool ring = p.addressing.mode == AddressingMode::ring;
-      while (ring && at >= t.extent.token) at -= t.extent.token - p.addressing.pinned;
-      if (at >= t.extent.token || feature >= dim) return nullptr;
-      return data + at * t.stride.token + feature * t.stride.feature;
+      return offsets[key] >= 0 && feature < dim ? data + offsets[key] + feature * t.stride.feature
+                                                : nullptr;
     };
     if (access.feature_major) {
-      by_feature().gather(false, data, [&](int feature, int key) { return element(key, feature); });
+      const bool whole = access.whole_chunks && is_paged(p.addressing) && t.extent.token % 8 == 0;
+      by_feature().gather(whole, data, [&](int feature, int key) { return element(key, feature); });
     } else {
-      by_key().gather(access.whole_chunks, data, element);
+      by_key().gather(false, data, element);
     }
   }
 

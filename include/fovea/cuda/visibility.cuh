@@ -1,42 +1,9 @@
-// Which keys a block of queries sees: from lengths read on the device, the structured mask, and a
-// dense mask or its block map.
+// Which keys a block of queries sees: from the structured mask, and a dense mask or its block map.
 #pragma once
 
-#include "fovea/cuda/elements.cuh"
+#include "fovea/cuda/sequence.cuh"
 
 namespace fovea::detail::gpu {
-
-FOVEA_DEVICE Index slot_of(const Problem& p, Index key) {
-  return ring_slot(key, p.k.values.extent.token, p.addressing.pinned);
-}
-
-class Lengths {
- public:
-  FOVEA_DEVICE Lengths(const Call& call, Index batch) : p_(call.p) {
-    kv_len = clamp(p_.kv_lens.given() ? p_.kv_lens[batch] : p_.kv_len, 0, call.length_limit);
-    q_pos_ = p_.has_q_pos ? p_.q_pos : kv_len - p_.q.values.extent.token;
-    if (p_.q_positions.given()) q_pos_ = clamp(p_.q_positions[batch], -max_position, max_position);
-  }
-
-  // A ring shows only the keys that it still holds.
-  FOVEA_DEVICE VisibleRange visible(Index token) const {
-    VisibleRange seen = visible_range(p_.mask, q_pos_ + token, kv_len);
-    const Index pinned = p_.addressing.pinned;
-    if (seen.window.end > pinned && stored().window.begin > max(seen.window.begin, pinned))
-      seen.window.begin = stored().window.begin;
-    return seen;
-  }
-
-  FOVEA_DEVICE VisibleRange stored() const {
-    return stored_range(kv_len, p_.k.values.extent.token, p_.addressing.pinned);
-  }
-
-  Index kv_len;
-
- private:
-  const Problem& p_;
-  Index q_pos_;
-};
 
 // The queries of one block of threads.
 struct Queries {
@@ -99,13 +66,15 @@ FOVEA_DEVICE unsigned look_up(const Call& call, const Queries& queries, const Ra
   const Queries q = in_mask(call.p.dense.values.extent, queries);
   unsigned content = 0;
   for (Index key = keys.begin; key < keys.end;) {
-    const Index column = slot_of(call.p, key);
+    const Index column = column_of(call.p, key);
     for (Index head = q.heads.begin; head < q.heads.end; ++head) {
       for (Index row = q.tokens.begin / map_tokens; row * map_tokens < q.tokens.end; ++row)
         content |= call.map[((q.batch * n.head + head) * n.token + row) * n.feature +
                             column / map_columns];
     }
-    key += min(map_columns - column % map_columns, call.p.k.values.extent.token - column);
+    const Index to_wrap =
+        is_paged(call.p.addressing) ? map_columns : call.p.k.values.extent.token - column;
+    key += min(map_columns - column % map_columns, to_wrap);
   }
   return content;
 }
@@ -113,23 +82,22 @@ FOVEA_DEVICE unsigned look_up(const Call& call, const Queries& queries, const Ra
 // Writes the content bits of `count` tiles of keys from `first`, each of which the structured mask
 // may show. Without a map, this is the block's own pre-pass over its rows of the dense mask.
 template <int Keys>
-FOVEA_DEVICE void classify_tiles(const Call& call, const Queries& q, Index first, int count,
-                                 std::uint8_t* contents) {
+FOVEA_DEVICE void classify_tiles(const Call& call, const Sequence& s, const Queries& q, Index first,
+                                 int count, std::uint8_t* contents) {
   const Problem& p = call.p;
-  const Lengths lengths(call, q.batch);
-  const VisibleRange earliest = lengths.visible(q.tokens.begin);
-  const Index shared_begin = lengths.visible(q.tokens.end - 1).window.begin;
+  const VisibleRange earliest = s.visible(p, q.tokens.begin);
+  const Index shared_begin = s.visible(p, q.tokens.end - 1).window.begin;
   const bool scans = p.dense.values.given && call.map == nullptr;
   const int team = scans ? 32 : 1;
   const int member = thread_index() % team;
   for (int tile = thread_index() / team; tile < count; tile += block_threads / team) {
     const Index begin = first + Index{tile} * Keys;
-    const Range keys{begin, min(begin + Keys, lengths.kv_len)};
+    const Range keys{begin, min(begin + Keys, s.kv_len)};
     unsigned content = p.dense.values.given ? 0 : shows;
     if (call.map != nullptr) content = look_up(call, q, keys);
     if (scans) {
       for (Index key = begin + member; key < keys.end; key += team)
-        content |= scan_column(p.dense.values, q, slot_of(p, key));
+        content |= scan_column(p.dense.values, q, column_of(p, key));
       content = any_in_warp(content);
     }
     const bool seen_by_all = begin + Keys <= earliest.pinned ||
@@ -138,17 +106,6 @@ FOVEA_DEVICE void classify_tiles(const Call& call, const Queries& q, Index first
     if (p.visit_hidden) content |= shows;
     if (member == 0) contents[tile] = static_cast<std::uint8_t>(content);
   }
-}
-
-// The keys of one split of a sequence. They depend on its own length alone, and start at multiples
-// of every tile size. The outer two reach to the ends.
-FOVEA_DEVICE Range split_of(const Call& call, const Lengths& lengths, int split) {
-  if (call.splits == 1) return {0, lengths.kv_len};
-  const Index first = round_down(lengths.visible(0).window.begin, 64);
-  const Index length = lengths.visible(call.p.q.values.extent.token - 1).window.end - first;
-  const Index keys = max(round_up(ceil_div(length, most_key_splits), 64), least_split_keys);
-  return {split == 0 ? 0 : first + split * keys,
-          split + 1 == call.splits ? lengths.kv_len : first + (split + 1) * keys};
 }
 
 }  // namespace fovea::detail::gpu

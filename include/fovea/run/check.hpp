@@ -141,12 +141,13 @@ inline bool check_lengths(Status& status, const Problem& p) {
                   "both q_pos and q_positions are set; expected at most one of them");
   return check_array(status, "kv_lens", p.kv_lens, p.sequences, "one per sequence") &&
          check_array(status, "q_positions", p.q_positions, p.sequences, "one per sequence") &&
-         check_offsets(status, "q_offsets", p.q_offsets, p.sequences, p.q.values.extent.token);
+         check_offsets(status, "q_offsets", p.q_offsets, p.sequences, p.q.values.extent.token,
+                       p.addressing.on_device);
 }
 
 inline bool check_sequences(Status& status, Problem& p) {
-  const bool differ =
-      p.kv_lens.given() || p.q_positions.given() || p.q_offsets.given() || is_paged(p.addressing);
+  const bool differ = p.kv_lens.given() || p.q_positions.given() || p.q_offsets.given() ||
+                      (is_paged(p.addressing) && !p.addressing.on_device);
   // With no array to tell them apart, the first sequence stands for all, however many they are.
   const Index copies = differ ? 1 : p.sequences;
   for (Index index = 0; index < p.sequences; index += copies) {

@@ -197,10 +197,10 @@ bool check_array(Status& status, const char* what, const Array& array, Index siz
 
 // CSR offsets: `count + 1` values that never decrease, from 0 or more up to at most `limit`.
 inline bool check_offsets(Status& status, const char* what, const Indices& offsets, Index count,
-                          Index limit) {
+                          Index limit, bool on_device) {
   if (!check_array(status, what, offsets, max(count, 0) + 1, "one more than the sequences"))
     return false;
-  for (Index i = 0, low = 0; i < offsets.size(); low = offsets[i++]) {
+  for (Index i = 0, low = 0; !on_device && i < offsets.size(); low = offsets[i++]) {
     if (offsets[i] >= low && offsets[i] <= limit) continue;
     return refuse(status, StatusCode::bad_index, "%s[%lld] is %lld; expected %lld to %lld", what, i,
                   offsets[i], low, limit);
