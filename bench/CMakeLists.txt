@@ -17,8 +17,12 @@ file(CONFIGURE OUTPUT workloads.inc CONTENT "${rows}")
 add_library(fovea_bench_harness STATIC harness/call.cpp harness/machine.cpp harness/many_cores.cpp harness/native_kernels.cpp
             harness/pool.cpp harness/suite.cpp harness/table.cpp harness/workloads.cpp)
 target_include_directories(fovea_bench_harness PUBLIC . PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+set_source_files_properties(harness/machine.cpp PROPERTIES COMPILE_DEFINITIONS
+                            "FOVEA_BENCH_BUILD=\"${PROJECT_VERSION}, ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}\"")
 target_link_libraries(fovea_bench_harness PUBLIC fovea_native fovea_reference benchmark::benchmark gflags)
 if(FOVEA_STATIC_BENCHMARKS)
+  # The device is not known, so the program chooses its unit there.
+  target_link_libraries(fovea_bench_harness PUBLIC fovea::dispatch)
   target_link_options(fovea_bench_harness PUBLIC -static)
 endif()
 

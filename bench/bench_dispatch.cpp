@@ -9,8 +9,8 @@ namespace {
 void run() {
   std::vector<Kernel> kernels{auto_kernel()};
   Table::Row header{"", "native"};
-  for (const auto* unit = fovea::detail::dispatch_units;
-       unit->kernels != nullptr && unit->cpu_runs_it(); ++unit) {
+  for (const auto* unit = fovea::detail::dispatch_units; unit->kernels != nullptr; ++unit) {
+    if (!unit->cpu_runs_it()) continue;
     kernels.push_back({unit->kernels->name, unit->kernels->automatic});
     header.emplace_back(unit->kernels->name);
   }

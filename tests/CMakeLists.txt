@@ -4,7 +4,7 @@ include(CheckCXXSymbolExists)
 
 # The sweeps reach the kernels through the units of fovea::dispatch, so each ISA is compiled once,
 # with its own flags, for every format.
-set(test_files absurd_sizes_test.cpp formats_test.cpp indexer_test.cpp isa_test.cpp non_finite_test.cpp plan_test.cpp
+set(test_files absurd_sizes_test.cpp cpus_test.cpp formats_test.cpp indexer_test.cpp isa_test.cpp non_finite_test.cpp plan_test.cpp
                precision_test.cpp same_bits_test.cpp selection_test.cpp sweep_test.cpp)
 if(NOT FOVEA_TEST_SLICE)
   list(APPEND test_files append_test.cpp c_api_test.cpp eigen_views_test.cpp errors_test.cpp layouts_test.cpp
@@ -13,6 +13,9 @@ endif()
 add_library(fovea_scenarios STATIC support/buffer.cpp support/random_spec.cpp support/scenario.cpp)
 target_link_libraries(fovea_scenarios PUBLIC fovea_reference GTest::gtest)
 add_executable(fovea_tests ${test_files} support/eigen_engines.cpp support/engines.cpp support/known_answers.cpp)
+if(WIN32 AND FOVEA_TEST_SLICE)
+  target_sources(fovea_tests PRIVATE c_api_test.cpp)
+endif()
 if(NOT FOVEA_TEST_SLICE AND NOT CMAKE_CROSSCOMPILING)
   target_sources(fovea_tests PRIVATE support/twin.cpp)
   set_source_files_properties(support/engines.cpp PROPERTIES COMPILE_DEFINITIONS FOVEA_TEST_TWIN)
@@ -24,6 +27,7 @@ target_link_libraries(fovea_tests PRIVATE fovea_scenarios fovea_native fovea::di
 set_source_files_properties(${test_files} PROPERTIES COMPILE_OPTIONS -O0)
 
 fovea_list_units()
+include_directories("${PROJECT_BINARY_DIR}/fovea_units")
 foreach(unit IN LISTS FOVEA_UNITS)
   add_library(probe_${unit} OBJECT support/probe.cpp)
   target_compile_definitions(probe_${unit} PRIVATE FOVEA_TEST_PROBE=probe_${unit})
@@ -35,8 +39,7 @@ endforeach()
 add_executable(fovea_typed_tests typed_api_test.cpp)
 target_link_libraries(fovea_typed_tests PRIVATE fovea_native GTest::gtest_main)
 
-# Apple's linker cannot wrap a symbol.
-if(NOT APPLE)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_compile_definitions(fovea_tests PRIVATE FOVEA_TEST_WRAPS_MALLOC)
   target_link_options(fovea_tests PRIVATE LINKER:--wrap=malloc LINKER:--wrap=_Znwm)
   if(FOVEA_WITH_SLEEF AND FOVEA_SLEEF_LIBRARY)

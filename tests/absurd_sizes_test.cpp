@@ -64,7 +64,8 @@ class Fuzzer {
     const Dims packed = fovea::detail::packed_strides(extents);
     const Dims strides{number(packed[0]), number(packed[1]), number(packed[2]), number(packed[3])};
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    auto* const data = reinterpret_cast<void*>(static_cast<std::uintptr_t>(++tensors_) << 60);
+    auto* const data =
+        reinterpret_cast<void*>(static_cast<std::uintptr_t>(++tensors_) << (8 * sizeof(void*) - 4));
     return fovea::view(data, one_in(40) ? static_cast<DType>(random_() % 9) : dtype, Layout::BHSD,
                        extents, one_in(60) ? Dims{0, 0, 0, 1} : strides);
   }
@@ -156,7 +157,7 @@ TEST(AbsurdSizes, InAttention) {
     const AnyView out = f.tensor(shape);
     const fovea::Plan plan = fovea::detail::make_plan(engine.backend, q, cache, out, f.options(),
                                                       f.one_in(2) ? 65536 : 1, fovea::Phases::two);
-    EXPECT_LT(plan.workspace_size(), std::size_t{1} << 60);
+    EXPECT_LT(plan.workspace_size(), std::uint64_t{1} << 60);
     return plan.status();
   });
 }
@@ -197,7 +198,7 @@ TEST(AbsurdSizes, InTheWorkspaceBound) {
     const fovea::Shape shape{f.heads, f.number(1), f.number(64), f.number(64), f.tokens, f.slots};
     for (const Engine& engine : engines()) {
       const std::size_t size = fovea::detail::max_workspace_size(engine.backend, shape, 65536);
-      EXPECT_LT(size, std::size_t{1} << 60);
+      EXPECT_LT(size, std::uint64_t{1} << 60);
       EXPECT_TRUE(size == 0 || (f.heads >= 0 && f.tokens >= 0 && f.slots >= 0)) << "seed " << seed;
     }
   }

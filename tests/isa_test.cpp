@@ -22,16 +22,12 @@ constexpr IsaProbe twin = probe_of<fovea::detail::EveryDot>();
 
 // Those of the dispatch units that this CPU runs.
 std::vector<IsaProbe> native_probes() {
-#if defined(__x86_64__)
-  std::vector<IsaProbe> probes{probe_baseline, probe_avx2, probe_avx512, probe_avx512_bf16_vnni};
-#elif defined(__aarch64__)
-  std::vector<IsaProbe> probes{probe_baseline, probe_neon_dot_fp16_bf16};
-#else
-  std::vector<IsaProbe> probes{probe_baseline};
-#endif
-  std::size_t count = 0;
-  while (dispatch_units[count].kernels != nullptr && dispatch_units[count].cpu_runs_it()) ++count;
-  probes.resize(count);
+#define FOVEA_PROBE(unit) probe_##unit,
+  const IsaProbe all[] = {FOVEA_UNITS(FOVEA_PROBE)};
+  std::vector<IsaProbe> probes;
+  for (std::size_t i = 0; i < std::size(all); ++i) {
+    if (dispatch_units[i].cpu_runs_it()) probes.push_back(all[i]);
+  }
   return probes;
 }
 
@@ -132,12 +128,13 @@ TEST(Isa, PrimitivesMatchTheirDefinitions) {
 }
 
 TEST(Isa, DispatchPicksTheBestAndObeysACap) {
+  const char* best_so_far = nullptr;
   for (const auto* unit = dispatch_units; unit->kernels != nullptr; ++unit) {
     std::cout << unit->kernels->name
               << (unit->cpu_runs_it() ? ": runs here\n" : ": compiled only\n");
     ASSERT_TRUE(fovea::cap_isa(unit->kernels->name).ok());
-    EXPECT_STREQ(fovea::isa_name(),
-                 unit->cpu_runs_it() ? unit->kernels->name : isa_tables().back()->name);
+    if (unit->cpu_runs_it()) best_so_far = unit->kernels->name;
+    EXPECT_STREQ(fovea::isa_name(), best_so_far);
   }
   ASSERT_TRUE(fovea::cap_isa(dispatch_units->kernels->name).ok());
   EXPECT_EQ(fovea::cap_isa("mmx").code(), fovea::StatusCode::bad_option);

@@ -42,6 +42,7 @@ TEST(EmptyRows, EmptySequencesAreWrittenToo) {
   expect_answer({spec, constant(5)}, 0.0);
 }
 
+#if defined(FE_UPWARD)  // WebAssembly has one mode
 TEST(EmptyRows, GiveZerosInEveryRoundingMode) {
   for (const int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
     Scenario s(lengths(2, 1, causal()));
@@ -53,6 +54,7 @@ TEST(EmptyRows, GiveZerosInEveryRoundingMode) {
     }
   }
 }
+#endif
 
 TEST(NotANumber, InTheQueryStays) {
   for (const int64_t keys : {1, 3, 16, 17, 1100}) {

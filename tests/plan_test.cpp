@@ -82,7 +82,9 @@ void expect_serial_bits(const Executor& executor) {
   }
 }
 
+#if !defined(__EMSCRIPTEN__)  // threads are a build option there
 TEST(Executors, ThreadsGiveTheSerialBits) { expect_serial_bits(Threads{4}); }
+#endif
 
 #ifdef _OPENMP
 TEST(Executors, OpenMPGivesTheSerialBits) {

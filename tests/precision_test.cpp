@@ -70,6 +70,19 @@ TEST(Precision, IntegerSumsDoNotOverflow) {
   }
 }
 
+TEST(Precision, QueriesOutsideTheRangeOfF16) {
+  for (const double size : {3e6, 1e-4}) {
+    Scenario scenario(fast_spec(DType::f16));
+    const Scenario noise(scenario.spec);
+    const auto at = [](const Buffer& x, const Place& place, int64_t d) {
+      return x.get(place)[static_cast<std::size_t>(d)];
+    };
+    scenario.set_q([&](const Place& row, int64_t d) { return at(noise.q, row, d) * size; });
+    scenario.set_k([&](const Place& key, int64_t d) { return at(noise.k, key, d) / size; });
+    expect_within_bounds(scenario);
+  }
+}
+
 TEST(Precision, OutlyingFeaturesOfKeysLeaveTheOthersVisible) {
   Scenario scenario(fast_spec(DType::f16));
   const Scenario noise(scenario.spec);

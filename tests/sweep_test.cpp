@@ -60,6 +60,10 @@ void visit_fast_decodes(const Visit& visit) {
     spec.precision = fovea::Precision::fast;
     Scenario scenario(spec);
     visit(scenario, 2);
+    if (format.block > 1) return;
+    spec.k.layout = spec.v.layout = Layout::BHDS;
+    Scenario transposed(spec);
+    visit(transposed, 2);
   });
 }
 

@@ -6,9 +6,11 @@
 #include <cmath>
 #include <cstdio>
 #include <fstream>
+#include <map>
 
 #include "fovea/isa/native.hpp"
 #include "fovea/isa/vectors.hpp"
+#include "harness/kernels.hpp"
 #include "harness/pool.hpp"
 #include "harness/table.hpp"
 
@@ -69,12 +71,21 @@ void read_memory(const char* data, int64_t bytes, int streams, int ahead) {
   keep(sums);
 }
 
+// Linux on Arm has no name for a CPU, only numbers for each kind of core.
 std::string cpu_name() {
   std::ifstream info("/proc/cpuinfo");
+  std::map<std::string, int> cores;
+  std::string implementer;
   for (std::string line; std::getline(info, line);) {
-    if (line.rfind("model name", 0) == 0) return line.substr(line.find(':') + 2);
+    const std::string value = line.substr(std::min(line.find(':'), line.size() - 1) + 1);
+    if (line.rfind("model name", 0) == 0) return value.substr(1);
+    if (line.rfind("CPU implementer", 0) == 0) implementer = value;
+    if (line.rfind("CPU part", 0) == 0) ++cores[" of implementer" + implementer + ", part" + value];
   }
-  return "This CPU";
+  std::string name;
+  for (const auto& [kind, count] : cores)
+    name += (name.empty() ? "" : " and ") + std::to_string(count) + kind;
+  return name.empty() ? "This CPU" : name;
 }
 
 }  // namespace
@@ -111,8 +122,9 @@ std::string Machine::share(double flops, double bytes, double seconds) const {
 }
 
 void Machine::print() const {
-  std::printf("\n%s, %s, %d threads: FMA peak %.0f GFLOP/s, memory reads %.1f GB/s\n",
-              cpu_name().c_str(), Isa::name, executor().workers(), flops_per_second() / 1e9,
+  std::printf("\nFovea " FOVEA_BENCH_BUILD
+              "\n%s, %s, %d threads: FMA peak %.0f GFLOP/s, memory reads %.1f GB/s\n",
+              cpu_name().c_str(), native_isa(), executor().workers(), flops_per_second() / 1e9,
               bytes_per_second() / 1e9);
   std::printf("share = floor / time. FAILED marks a share above 1.05: a failed measurement.\n");
 }

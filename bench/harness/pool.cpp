@@ -51,7 +51,8 @@ class Pool {
     size_ = bytes + bytes / 8;
     memory_ = {};
     memory_.resize(static_cast<std::size_t>(size_ + page));
-    data_ = memory_.data() + -reinterpret_cast<std::uintptr_t>(memory_.data()) % page;
+    data_ =
+        memory_.data() + -reinterpret_cast<std::uintptr_t>(memory_.data()) % std::uintptr_t{page};
     const auto step = static_cast<int64_t>(pattern.size());
     for (int64_t i = 0; i < size_; i += step)
       std::copy_n(pattern.data(), std::min(step, size_ - i), data_ + i);

@@ -31,7 +31,7 @@ shared=$(for file in baseline avx2 avx512; do nm --defined-only $out/$file.o | a
   sort | uniq -d | { grep -E '^_ZZ?NK?5fovea' || true; } | c++filt)
 [[ -z $shared ]] || die "these are shared:"$'\n'"$shared"
 
-rest=($out/CMakeFiles/fovea_dispatch.dir/include/fovea/dispatch/choose.cpp.o tests/builds/mixed_isa/main.cpp)
+rest=($out/CMakeFiles/fovea_dispatch.dir/include/fovea/dispatch/{choose,this_cpu}.cpp.o tests/builds/mixed_isa/main.cpp)
 narrow_first=($out/{baseline,dispatch}.o "${units[@]}" $out/{avx2,avx512}.o)
 mapfile -t wide_first < <(printf '%s\n' "${narrow_first[@]}" | tac)
 "$compiler" "${narrow_first[@]}" "${rest[@]}" -o $out/narrow_first

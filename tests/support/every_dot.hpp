@@ -50,8 +50,8 @@ struct EveryDot : Portable<16> {
     return x;
   }
 
-  // Likewise: byte j of lane i is data[rows[j * step] + i].
-  static Vec load_interleaved(const Index* rows, int step, const char* data) {
+  // Likewise: byte j of lane i is data[rows[j * step] + vector * lanes + i], within 16 bytes.
+  static Vec load_interleaved(const Index* rows, int step, const char* data, int /*vector*/) {
     return each([&](int i) {
       const char bytes[] = {data[rows[0] + i], data[rows[step] + i], data[rows[2 * step] + i],
                             data[rows[3 * step] + i]};
@@ -64,7 +64,7 @@ struct EveryDot : Portable<16> {
   static void interleave_halves(const Index* rows, int step, const char* data, int /*part*/,
                                 Vec* to) {
     for (int quad = 0; quad < 8; ++quad) {
-      const Vec half = load_interleaved(rows, step, data + quad % 2 * 16);
+      const Vec half = load_interleaved(rows, step, data + quad % 2 * 16, 0);
       copy_bytes(to[quad / 4].lane + quad % 4 * 4, half.lane + quad / 2 * 4, 16);
     }
   }

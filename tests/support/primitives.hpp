@@ -6,6 +6,7 @@
 
 #include "fovea/core/half.hpp"
 #include "fovea/isa/math.hpp"
+#include "fovea_units.hpp"
 
 namespace support {
 
@@ -30,6 +31,7 @@ enum Primitive {
   any_less,
   to_exponent,
   lane_sums,
+  f16_products,
   exact_primitives,
   // These may differ in the last place between a fused and an unfused multiply-add.
   multiply_add = exact_primitives,
@@ -47,6 +49,18 @@ struct PrimitiveOutputs {
   float quads[16], interleaved[16], halves[2][16];
   float bf16_dots[16], joined_bf16[16];
 };
+
+// A plain dot from a matrix one. Lane i meets its own words alone, and in word i % 2 of the pair.
+template <class Isa, class Matrix, class Vec>
+Vec as_dot(const Matrix& matrix, Vec a, Vec b, Vec sums) {
+  for (int i = 0; i < 4; ++i) {
+    float left[4] = {}, right[4] = {};
+    left[i] = fovea::detail::lanes_of<Isa>(a).at[i];
+    right[i % 2 * 3] = fovea::detail::lanes_of<Isa>(b).at[i];
+    sums = matrix(Isa::load(left), Isa::load(right), sums);
+  }
+  return sums;
+}
 
 template <class Isa>
 void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
@@ -67,13 +81,15 @@ void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
                  Isa::widen_pairs(Isa::add_pairs(weights, word(0), Isa::splat(0)), word(1)));
     // A shortcut must equal what it stands for.
     Isa::store(out.signed_dots, Isa::dot_i8(weights, word(0), word(1)));
+    if constexpr (Isa::has_i8_matrices)
+      Isa::store(out.signed_dots, as_dot<Isa>(Isa::matrix_i8, weights, word(0), word(1)));
     if constexpr (Isa::moves_signs)
       Isa::store(out.signed_dots, Isa::dot_signed_i8(word(0), weights, word(1)));
     Isa::store(out.quads, Isa::load_quads(rows, 2, data));
-    Isa::store(out.interleaved, Isa::load_interleaved(rows, 2, data));
+    Isa::store(out.interleaved, Isa::load_interleaved(rows, 2, data, 0));
     for (int part = 0; part < 16 / Isa::lanes; ++part) {
-      typename Isa::Vec x[] = {Isa::load_interleaved(rows, 2, data + Isa::lanes * part),
-                               Isa::load_interleaved(rows, 2, data + 16 + Isa::lanes * part)};
+      typename Isa::Vec x[] = {Isa::load_interleaved(rows, 2, data, part),
+                               Isa::load_interleaved(rows, 2, data + 16, part)};
       if constexpr (Isa::interleaves_halves) {
         typename Isa::Vec crossed[2];
         Isa::interleave_halves(rows, 2, data, part, crossed);
@@ -88,9 +104,27 @@ void run_dots(const PrimitiveInputs& in, PrimitiveOutputs& out) {
     Isa::store(out.joined_bf16, Isa::join_bf16(Isa::load(in.b), Isa::load(in.c)));
     // Whole numbers, so that the sums are exact.
     const auto whole = [&](int i) { return Isa::load(in.square[i]); };
-    Isa::store(out.bf16_dots, Isa::dot_bf16(Isa::join_bf16(whole(0), whole(1)),
-                                            Isa::join_bf16(whole(2), whole(3)), whole(4)));
+    const auto a = Isa::join_bf16(whole(0), whole(1));
+    const auto b = Isa::join_bf16(whole(2), whole(3));
+    if constexpr (Isa::has_bf16_matrices) {
+      Isa::store(out.bf16_dots, as_dot<Isa>(Isa::matrix_bf16, a, b, whole(4)));
+    } else {
+      Isa::store(out.bf16_dots, Isa::dot_bf16(a, b, whole(4)));
+    }
   }
+  auto products = Isa::load(in.square[4]);
+  fovea::f16 halves[2][16];
+  for (int i = 0; i < 2; ++i) Isa::store(halves[i], Isa::load(in.square[i]));
+  if constexpr (Isa::has_f16_fmas) {
+    const auto a = Isa::load_unconverted(halves[0]);
+    const auto factor = fovea::detail::bit_cast<float>(std::uint32_t{halves[1][2].bits} << 16);
+    products = Isa::fma_f16(a, Isa::factor(factor),
+                            Isa::fma_f16(a, Isa::load_unconverted(halves[1]), products));
+  } else {
+    products =
+        products + Isa::load(halves[0]) * (Isa::load(halves[1]) + Isa::splat(in.square[1][2]));
+  }
+  Isa::store(out.of[f16_products], products);
 }
 
 struct IsaProbe {
@@ -142,7 +176,7 @@ constexpr IsaProbe probe_of() {
 }
 
 // One for each dispatch unit, built with that unit's flags.
-extern const IsaProbe probe_baseline, probe_avx2, probe_avx512, probe_avx512_bf16_vnni,
-    probe_neon_dot_fp16_bf16;
+#define FOVEA_DECLARE_PROBE(unit) extern const IsaProbe probe_##unit;
+FOVEA_UNITS(FOVEA_DECLARE_PROBE)
 
 }  // namespace support

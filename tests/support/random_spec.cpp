@@ -27,7 +27,7 @@ class Dice {
 
   template <class Choices>
   typename Choices::value_type pick_from(const Choices& choices) {
-    return choices.begin()[between(0, static_cast<int64_t>(choices.size()) - 1)];
+    return choices.begin()[static_cast<int>(between(0, static_cast<int64_t>(choices.size()) - 1))];
   }
 
   // An edge, give or take one.

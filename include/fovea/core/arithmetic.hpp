@@ -32,6 +32,11 @@ FOVEA_SHARED constexpr Index round_down(Index a, Index b) {
   return a - (rest < 0 ? rest + b : rest);
 }
 
+// Of memory to ask for. With 32-bit pointers, too much must not wrap round to too little.
+FOVEA_INLINE constexpr std::size_t to_size(Index bytes) {
+  return static_cast<std::size_t>(min(bytes, PTRDIFF_MAX));
+}
+
 // x / 2^shift, rounded to nearest even.
 FOVEA_INLINE std::uint32_t shift_to_even(std::uint32_t x, std::uint32_t shift) {
   return (x + (1U << (shift - 1)) - 1 + ((x >> shift) & 1U)) >> shift;

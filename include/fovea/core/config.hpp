@@ -39,7 +39,11 @@
   FOVEA_UNROLL                   \
   for (int i = 0; i < (count); ++i)  // NOLINT(bugprone-macro-parentheses): `i` is a name.
 
-#if defined(__AVX512VL__) && defined(__AVX512BW__) && defined(__AVX512DQ__)
+#if defined(__wasm_relaxed_simd__)
+#define FOVEA_ABI_VECTORS wasm_relaxed
+#elif defined(__wasm_simd128__)
+#define FOVEA_ABI_VECTORS wasm
+#elif defined(__AVX512VL__) && defined(__AVX512BW__) && defined(__AVX512DQ__)
 #define FOVEA_ABI_VECTORS avx512
 #elif defined(__AVX512F__)
 #define FOVEA_ABI_VECTORS avx512f
@@ -65,7 +69,9 @@
 #define FOVEA_ABI_FMA
 #endif
 
-#if defined(__F16C__) || defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
+#if defined(__ARM_FEATURE_FP16_FML)
+#define FOVEA_ABI_F16 _fhm
+#elif defined(__F16C__) || defined(__ARM_FEATURE_FP16_VECTOR_ARITHMETIC)
 #define FOVEA_ABI_F16 _f16
 #else
 #define FOVEA_ABI_F16
@@ -79,6 +85,8 @@
 
 #if defined(__AVX512VNNI__)
 #define FOVEA_ABI_DOT _vnni
+#elif defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_MATMUL_INT8)
+#define FOVEA_ABI_DOT _i8mm
 #elif defined(__AVXVNNI__) || defined(__ARM_FEATURE_DOTPROD)
 #define FOVEA_ABI_DOT _dot
 #else

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fovea/core/status.hpp"
+#include "fovea/dispatch/features.hpp"
 #include "fovea/run/job.hpp"
 
 namespace fovea {
@@ -12,12 +13,17 @@ Status cap_isa(const char* name);
 
 namespace detail {
 
+Features features_of_this_cpu();
+
 struct DispatchUnit {
+  FOVEA_INLINE bool cpu_runs_it() const { return has_all(features_of_this_cpu(), needs); }
+
   const KernelTable* kernels;
-  bool (*cpu_runs_it)();
+  Features needs;
 };
 
-// From the baseline up. Ends with a null table.
+// In rising order of merit, though a CPU may run one and not the last before it. Ends with a null
+// table.
 extern const DispatchUnit dispatch_units[];
 
 const KernelTable& chosen_kernels();

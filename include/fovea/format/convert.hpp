@@ -14,15 +14,22 @@ struct Lines {
 
 using ReadLines = void (*)(const Lines& from, float* to, Index pitch);
 
+// Where `count` stored values can be read as ReadAs<F>: in place, or in `wide`.
+template <class Isa, class F>
+FOVEA_INLINE const char* readable(const char* at, Index count, typename ReadAs<F>::Element* wide) {
+  if constexpr (is_widened<F>) {
+    F::template widen<Isa>(reinterpret_cast<const typename F::Element*>(at), count, wide);
+    return reinterpret_cast<const char*>(wide);
+  }
+  return at;
+}
+
 // `Count` values, which are whole Elements and vectors.
 template <class Isa, class F, Index Count>
 FOVEA_INLINE void read_values(const char* at, float* to) {
-  const auto* const stored = reinterpret_cast<const typename F::Element*>(at);
-  [[maybe_unused]] typename ReadAs<F>::Element wide[Count / F::block];
-  if constexpr (is_widened<F>) {
-    F::template widen<Isa>(stored, Count, wide);
-    at = reinterpret_cast<const char*>(wide);
-  }
+  [[maybe_unused]] const auto* const stored = reinterpret_cast<const typename F::Element*>(at);
+  typename ReadAs<F>::Element wide[Count / F::block];
+  at = readable<Isa, F>(at, Count, wide);
   FOVEA_UNROLLED (v, Count / Isa::lanes) {
     VecOf<Isa> x = decode<Isa, ReadAs<F>>(at, v);
     if constexpr (F::unit != 1) x = x * Isa::splat(F::unit);

@@ -1,7 +1,7 @@
 // AVX2 with FMA: 16 registers of 8 lanes. isa/portable.hpp defines the primitives.
 #pragma once
 
-#if defined(__AVX2__) && defined(__FMA__)
+#if defined(__AVX2__) && defined(__FMA__) && !defined(__wasm__)
 
 #include "fovea/isa/sse2.hpp"
 
@@ -127,10 +127,11 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
     return floats(load_two_quads(rows, step, data));
   }
 
-  FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
+  FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data,
+                                           int vector) {
     const auto row = [&](int j) FOVEA_LAMBDA {
       long long eight = 0;
-      copy_bytes(&eight, data + rows[j * step], sizeof eight);
+      copy_bytes(&eight, data + vector * lanes + rows[j * step], sizeof eight);
       return _mm256_set1_epi64x(eight);
     };
     const __m256i first = _mm256_unpacklo_epi8(row(0), row(1));

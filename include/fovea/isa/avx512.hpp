@@ -107,7 +107,8 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
         join(load_two_quads(rows, step, data), load_two_quads(rows + 2 * step, step, data)));
   }
 
-  FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
+  FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data,
+                                           int /*vector*/) {
     return interleave(_mm512_castsi256_si512(load_two_quads(rows, step, data)),
                       _mm512_setr_epi32(0, 4, 16, 20, 1, 5, 17, 21, 2, 6, 18, 22, 3, 7, 19, 23),
                       _mm512_castsi256_si512(load_two_quads(rows + 2 * step, step, data)));

@@ -6,10 +6,13 @@
 #include "fovea/isa/neon.hpp"
 #include "fovea/isa/portable.hpp"
 #include "fovea/isa/sse2.hpp"
+#include "fovea/isa/wasm.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
 
-#if defined(__AVX512F__)
+#if defined(__wasm_simd128__)
+using NativeIsa = Wasm;
+#elif defined(__AVX512F__)
 using NativeIsa = Avx512;
 #elif defined(__AVX2__) && defined(__FMA__)
 using NativeIsa = Avx2;

@@ -66,40 +66,97 @@ struct Neon : XsimdBase<xsimd::neon64> {
     return Odd == 0 ? vuzp1q_f32(a, b) : vuzp2q_f32(a, b);
   }
 
+  // The items of `Size` bytes in the low or the high halves of a and b, in turn.
+  template <int Size>
+  FOVEA_INLINE static Vec zip(int high, float32x4_t a, float32x4_t b) {
+    if constexpr (Size == 2) {
+      const uint16x8_t x = vreinterpretq_u16_f32(a), y = vreinterpretq_u16_f32(b);
+      return vreinterpretq_f32_u16(high != 0 ? vzip2q_u16(x, y) : vzip1q_u16(x, y));
+    } else if constexpr (Size == 4) {
+      return high != 0 ? vzip2q_f32(a, b) : vzip1q_f32(a, b);
+    } else {
+      const uint64x2_t x = vreinterpretq_u64_f32(a), y = vreinterpretq_u64_f32(b);
+      return vreinterpretq_f32_u64(high != 0 ? vzip2q_u64(x, y) : vzip1q_u64(x, y));
+    }
+  }
+
+  // Sums are added in assembly: with an intrinsic, GCC keeps each in two registers, one a type.
+#if defined(__ARM_FEATURE_FP16_FML)
+  static constexpr bool has_f16_fmas = true;
+
+  FOVEA_INLINE static Vec load_unconverted(const f16* from) {
+    return vreinterpretq_f32_u16(vcombine_u16(vld1_u16(&from->bits), vdup_n_u16(0)));
+  }
+
+  FOVEA_INLINE static Vec fma_f16(float32x4_t a, float32x4_t b, float32x4_t sum) {
+    asm("fmlal %0.4s, %1.4h, %2.4h" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+  }
+
+  FOVEA_INLINE static Vec fma_f16(float32x4_t a, float b, float32x4_t sum) {
+#if defined(__clang__)  // its constraint for the low registers takes only whole vectors
+    asm("fmlal %0.4s, %1.4h, %2.h[1]" : "+w"(sum) : "w"(a), "x"(vdupq_n_f32(b)));
+#else
+    asm("fmlal %0.4s, %1.4h, %2.h[1]" : "+w"(sum) : "w"(a), "x"(b));
+#endif
+    return sum;
+  }
+#endif
+
 #if defined(__ARM_FEATURE_DOTPROD)
   static constexpr bool has_i8_dots = true;
   static constexpr int least_byte = -128;
   static constexpr int most_byte = 127;
 
-  FOVEA_INLINE static Vec dot_i8(Vec a, Vec b, Vec sum) {
-    return vreinterpretq_f32_s32(
-        vdotq_s32(vreinterpretq_s32_f32(sum), vreinterpretq_s8_f32(a), vreinterpretq_s8_f32(b)));
+  FOVEA_INLINE static Vec dot_i8(float32x4_t a, float32x4_t b, float32x4_t sum) {
+    asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+  }
+
+  FOVEA_INLINE static float word(float x) { return x; }
+  FOVEA_INLINE static Vec dot_i8(float32x4_t a, float b, float32x4_t sum) {
+    asm("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
   }
 
   FOVEA_INLINE static Vec load_quads(const Index* rows, int /*step*/, const char* data) {
     return vreinterpretq_f32_u8(vld1q_u8(reinterpret_cast<const std::uint8_t*>(data + rows[0])));
   }
 
-  FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data) {
-    const auto two = [&](int j) FOVEA_LAMBDA {
-      return vzip1_u8(load_4_bytes(data + rows[j * step]),
-                      load_4_bytes(data + rows[(j + 1) * step]));
+  // An even vector and the next share their loads and their first zips.
+  FOVEA_INLINE static Vec load_interleaved(const Index* rows, int step, const char* data,
+                                           int vector) {
+    const auto row = [&](int j) FOVEA_LAMBDA {
+      const auto* const bytes =
+          reinterpret_cast<const std::uint8_t*>(data + vector / 2 * 8 + rows[j * step]);
+      return vcombine_u8(vld1_u8(bytes), vdup_n_u8(0));
     };
-    const uint16x4x2_t words = vzip_u16(vreinterpret_u16_u8(two(0)), vreinterpret_u16_u8(two(2)));
-    return vreinterpretq_f32_u16(vcombine_u16(words.val[0], words.val[1]));
+    return zip<2>(vector % 2, vreinterpretq_f32_u8(vzip1q_u8(row(0), row(1))),
+                  vreinterpretq_f32_u8(vzip1q_u8(row(2), row(3))));
   }
 #endif
 
-#if defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
-  static constexpr bool has_bf16_dots = true;
+  // On Apple's CPUs, SMMLA is no faster than SDOT, and BFMMLA has half the rate of FMAs.
+#if defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_MATMUL_INT8) && !defined(__APPLE__)
+  static constexpr bool has_i8_matrices = true;
 
-  FOVEA_INLINE static Vec dot_bf16(Vec a, Vec b, Vec sum) {
-    return vbfdotq_f32(sum, vreinterpretq_bf16_f32(a), vreinterpretq_bf16_f32(b));
+  FOVEA_INLINE static Vec matrix_i8(float32x4_t a, float32x4_t b, float32x4_t sums) {
+    asm("smmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
+  }
+#endif
+
+#if defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC) && !defined(__APPLE__)
+  static constexpr bool has_bf16_dots = true, has_bf16_matrices = true;
+
+  FOVEA_INLINE static Vec matrix_bf16(float32x4_t a, float32x4_t b, float32x4_t sums) {
+    asm("bfmmla %0.4s, %1.8h, %2.8h" : "+w"(sums) : "w"(a), "w"(b));
+    return sums;
   }
 
   FOVEA_INLINE static Vec join_bf16(Vec low, Vec high) {
-    return vreinterpretq_f32_u16(vzip1q_u16(vreinterpretq_u16_bf16(vcvtq_low_bf16_f32(low)),
-                                            vreinterpretq_u16_bf16(vcvtq_low_bf16_f32(high))));
+    return zip<2>(0, vreinterpretq_f32_bf16(vcvtq_low_bf16_f32(low)),
+                  vreinterpretq_f32_bf16(vcvtq_low_bf16_f32(high)));
   }
 #endif
 

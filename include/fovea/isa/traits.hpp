@@ -19,6 +19,12 @@ struct IsaTraits {
   static constexpr bool has_pair_sums = false;
   static constexpr bool moves_signs = false;  // dot_signed_i8 takes any int8 as its first operand
   static constexpr bool interleaves_halves = false;  // interleave_halves
+  // For four lanes, with zip. In matrix_i8(a, b, sums) and matrix_bf16, which replaces dot_bf16,
+  // lane 2i + j gains the dots of words 2i and 2i + 1 of a with words 2j and 2j + 1 of b.
+  static constexpr bool has_i8_matrices = false, has_bf16_matrices = false;
+  // load_unconverted puts f16 values in the low half of a vector, and fma_f16 adds the products of
+  // two such to floats. Its second operand may be a factor, with its f16 in the high 16 bits.
+  static constexpr bool has_f16_fmas = false;
 
   // to[i] = table[nibble i], plus 16 if `Fifth` and bit i of `bits` is set. The low nibbles of the
   // 16 bytes come first. An ISA with a byte shuffle has its own.

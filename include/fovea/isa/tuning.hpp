@@ -61,6 +61,8 @@ struct NeonTuning : BaseTuning {
   // 16 sums keep four FMA pipes of latency 4 busy. With 24, GCC spills: it loads all of a step's
   // operands before the first FMA.
   static constexpr int panel_vectors = 4;
+  static constexpr Index most_panels =
+      16;  // they are narrow, and matrix products soon use a tile up
   static constexpr int decode_sums = 16;
 };
 

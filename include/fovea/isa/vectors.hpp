@@ -101,6 +101,13 @@ FOVEA_INLINE VecOf<Isa> in_register(VecOf<Isa> x) {
   return Uses > 1 && Isa::has_memory_operands ? Isa::opaque(x) : x;
 }
 
+// Ends a step of an unrolled loop. GCC's scheduler for Arm would load all the steps' values first,
+// and spill.
+template <class Isa>
+FOVEA_INLINE void hold_back_loads() {
+  if (!Isa::has_memory_operands) asm volatile("" ::: "memory");
+}
+
 }  // namespace fovea::detail::FOVEA_ABI
 
 #ifdef __NVCC__

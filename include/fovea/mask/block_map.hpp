@@ -25,7 +25,7 @@ inline Status build_block_map(BlockMapStorage& map, const AnyView& dense_mask) {
   const Axes blocks = map_extent(mask);
   const Index size = blocks.batch * blocks.head * blocks.token * blocks.feature;
   if (size > map.capacity) {
-    void* grown = std::realloc(map.blocks, static_cast<std::size_t>(size));
+    void* grown = std::realloc(map.blocks, to_size(size));
     if (grown == nullptr) {
       refuse(status, StatusCode::out_of_memory, "could not allocate a block map of %lld bytes",
              size);

@@ -11,7 +11,7 @@ struct BroadcastQk : ProductKind<Isa::Tuning::panel_vectors> {
 
   template <int Height>
   static void multiply(const PanelOperands& x, Prefetcher& ahead) {
-    MicroKernel<Isa, Isa, Height, Isa::Tuning::panel_columns>::qk(
+    MicroKernel<Isa, OuterSteps<Isa, Isa>, Height, Isa::Tuning::panel_columns>::qk(
         x, x.dim, ahead, [](VecOf<Isa> sum, Index /*key*/, Index /*row*/) { return sum; });
   }
 };
@@ -22,7 +22,7 @@ struct BroadcastPv : ProductKind<Isa::Tuning::panel_vectors> {
 
   template <int Height>
   static void multiply(const PanelOperands& x, Prefetcher& ahead) {
-    MicroKernel<Isa, Isa, Height, Isa::Tuning::panel_columns>::template pv<1>(
+    MicroKernel<Isa, OuterSteps<Isa, Isa>, Height, Isa::Tuning::panel_columns>::template pv<1>(
         x, x.scores.data, {0, x.dim}, ahead, [](VecOf<Isa> sum, Index /*row*/) { return sum; });
   }
 };

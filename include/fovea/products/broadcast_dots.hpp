@@ -7,7 +7,7 @@
 #pragma once
 
 #include "fovea/products/dots.hpp"
-#include "fovea/products/panel.hpp"
+#include "fovea/products/matrix_steps.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
 
@@ -20,28 +20,34 @@ struct BroadcastDots : ProductKind<Isa::Tuning::panel_vectors> {
   }
 
  protected:
+  using Steps = std::conditional_t<Dot::has_matrices, MatrixSteps<Isa, Dot>, OuterSteps<Isa, Dot>>;
   template <int Height>
-  using Micro = MicroKernel<Isa, Dot, Height, Isa::Tuning::dot_columns>;
+  using Micro = MicroKernel<Isa, Steps, Height, Isa::Tuning::dot_columns>;
 
   FOVEA_INLINE static VecOf<Isa> floats(VecOf<Isa> sum, VecOf<Isa> step) {
     if constexpr (Dot::is_integer) return Isa::opaque(Isa::from_integers(sum) * step);
     return sum;
   }
 
-  // What turns some `features` of four keys into codes for sums of `depth`. Stores their `steps`.
+  // What turns some `features` of four keys into codes up to `limit`. Stores their `steps`.
   FOVEA_INLINE static Lanes<Isa, 1> factors_of(const FloatTile& four, const Range& features,
-                                               Index depth, float* steps) {
+                                               float limit, float* steps) {
     if constexpr (Dot::is_integer) {
       const auto sizes = Vectors<Isa, 4>::of([&](int j) FOVEA_LAMBDA {
         return largest_sizes<Isa>(four.at(j) + features.begin, features.size(), Isa::lanes);
       });
-      const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0], Dot::limit(depth));
+      const Quantizer<Isa> quantizer(reduce_each<LargerSize>(sizes)[0], limit);
       copy_bytes(steps, lanes_of<Isa>(quantizer.step).at, 16);
       return lanes_of<Isa>(quantizer.factor);
     }
     return lanes_of<Isa>(Isa::splat(1));
   }
 };
+
+// Whether products/broadcast_blocks.hpp serves the format instead.
+template <class Isa, class F>
+inline constexpr bool has_block_scores =
+    F::block > 1 && Int8Dot<Isa>::template takes<F> && !Isa::has_i16_dots;
 
 // Word i holds features i, i + words and so on: any pairing serves, and this one needs no shuffle.
 template <class Isa, class Dot>
@@ -50,8 +56,17 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
   using Vec = VecOf<Isa>;
   static constexpr const char* name = Dot::qk_name;
 
+  template <class F>
+  static constexpr bool takes = Dot::template takes<F> && !has_block_scores<Isa, F>;
+
+  // A matrix step is arranged from whole vectors of words.
+  static Index words_of(Index dim) {
+    return ceil_div(Dot::has_matrices ? padded(dim) : dim, Dot::group);
+  }
+
   static void pack_queries(const Queries& q, Index dim, float scale) {
-    const Index words = ceil_div(dim, Dot::group);
+    const Index words = words_of(dim);
+    fill_row<Isa>(q.data + dim * q.width, (words * Dot::group - dim) * q.width, 0);
     for (Index row = 0; row < q.width; row += Isa::lanes) {
       float* const x = q.data + row;
       Vec factor = Isa::splat(1);
@@ -61,8 +76,7 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
         factor = quantizer.factor;
         Isa::store(q.factors + row, quantizer.step);
       } else {
-        // A bf16 query is exact only without the scale, which waits for the scores.
-        const float held = __builtin_isnormal(scale) ? scale : 1;
+        const float held = Dot::held(scale);
         for (Index i = 0; i < dim; ++i) scale_row<Isa>(x + i * q.width, 1, 1 / held);
         Isa::store(q.factors + row, Isa::splat(held));
       }
@@ -72,13 +86,15 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
         Isa::store(x + i * q.width, Dot::template word<true>(value, [&](int) { return factor; }));
       }
     }
+    Base::Steps::arrange_panel(q.data, q.width, words);
   }
 
   static void pack_tile(const FloatTile& tile, const Range& keys, Index dim) {
     const FloatTile k = tile;
-    const Index words = ceil_div(dim, Dot::group);
+    const Index words = words_of(dim);
     for (Index first = keys.begin; first < round_up(keys.end, max_columns); first += 4) {
-      const auto factors = Base::factors_of(k.from_key(first), {0, dim}, dim, k.scales + first);
+      const auto factors =
+          Base::factors_of(k.from_key(first), {0, dim}, Dot::limit(dim), k.scales + first);
       for (Index i = 0; i < words; i += Isa::lanes) {
         FOVEA_UNROLLED (key, 4) {
           float* const x = k.at(first + key) + i;
@@ -88,12 +104,13 @@ struct BroadcastDotsQk : BroadcastDots<Isa, Dot> {
         }
       }
     }
+    Base::Steps::arrange_keys(k, {keys.begin, round_up(keys.end, max_columns)}, words);
   }
 
   template <int Height>
   static void multiply(const PanelOperands& x, Prefetcher& ahead) {
     Base::template Micro<Height>::qk(
-        x, ceil_div(x.dim, Dot::group), ahead,
+        x, words_of(x.dim), ahead,
         [scales = x.tile.scales, factors = x.factors](Vec sum, Index key, Index row) FOVEA_LAMBDA {
           return Base::floats(sum, Isa::splat(scales[key])) * Isa::load(factors + row);
         });
@@ -117,7 +134,8 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
       float* scales = v.scales + first;
       for (Index feature = 0; feature < dim; feature += Dot::span, scales += tile_keys) {
         const Range features{feature, min(feature + Dot::span, padded(dim))};
-        const auto factors = Base::factors_of(v.from_key(first), features, tile_keys, scales);
+        const auto factors =
+            Base::factors_of(v.from_key(first), features, Dot::limit(tile_keys), scales);
         for (Index i = features.begin; i < features.end; i += Isa::lanes) {
           FOVEA_UNROLL
           for (int key = 0; key < 4; key += group) {
@@ -129,6 +147,7 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
         }
       }
     }
+    Base::Steps::arrange_values(v, keys, dim);
   }
 
   template <int Height>
@@ -136,8 +155,8 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
     constexpr int rows = Height * Isa::lanes;
     float steps[static_cast<unsigned>(rows)];
     for (Index first = 0; first < x.dim; first += Dot::span) {
-      pack_weights<Height>(x.scores, x.tile.scales + first / Dot::span * tile_keys, x.scratch,
-                           steps);
+      round_weights<Height>(x.scores, x.tile.scales + first / Dot::span * tile_keys, x.scratch,
+                            steps);
       Base::template Micro<Height>::template pv<group>(
           x, x.scratch, {first, min(first + Dot::span, x.dim)}, ahead,
           [&](Vec sum, Index row)
@@ -151,8 +170,8 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
 
   // Folds the values' `scales` into the weights, and stores what turns each row's sums into floats.
   template <int Height>
-  FOVEA_NOINLINE static void pack_weights(const PanelScores& weights, const float* scales,
-                                          float* words, float* steps) {
+  FOVEA_NOINLINE static void round_weights(const PanelScores& weights, const float* scales,
+                                           float* words, float* steps) {
     constexpr int rows = Height * Isa::lanes;
     const auto weight = [x = weights.data, scales](Index key, int v) FOVEA_LAMBDA {
       const Vec w = Isa::load(x + key * rows + v * Isa::lanes);
@@ -181,6 +200,8 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
           Isa::store(to, Dot::template word<false>(value, [&](int) { return factors[v]; }));
         }
       }
+      Base::Steps::arrange_panel(words + keys.begin / group * rows, rows,
+                                 ceil_div(keys.size(), group));
     }
   }
 };

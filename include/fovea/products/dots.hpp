@@ -67,7 +67,7 @@ struct Bf16Dot {
   static constexpr const char* qk_name = "bf16 dots qk";
   static constexpr const char* pv_name = "bf16 dots pv";
   static constexpr int group = 2;
-  static constexpr bool is_integer = false;
+  static constexpr bool is_integer = false, has_matrices = Isa::has_bf16_matrices;
   static constexpr Index span = max_head_dim;
 
   // Other formats keep more bits in int16.
@@ -76,9 +76,13 @@ struct Bf16Dot {
                                 (F::dtype == DType::bf16 ||
                                  (!Isa::has_i16_dots && F::dtype != DType::f32));
   static bool serves(const Use& use) { return use.fast || use.all_bf16; }
+  static float limit(Index /*depth*/) { return infinity; }
+  // A bf16 query is exact only without the scale, so this much of it waits for the scores.
+  static float held(float scale) { return __builtin_isnormal(scale) ? scale : 1; }
 
   FOVEA_INLINE static Vec factor(float word) { return Isa::splat(word); }
   FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return Isa::dot_bf16(a, b, sum); }
+  FOVEA_INLINE static Vec matrix(Vec a, Vec b, Vec sums) { return Isa::matrix_bf16(a, b, sums); }
 
   template <bool Signed, class Value, class Factor>
   FOVEA_INLINE static Vec word(const Value& value, const Factor& /*factor*/) {
@@ -89,10 +93,10 @@ struct Bf16Dot {
 template <class Isa, int Group>
 struct IntegerDot {
   static constexpr int group = Group;
-  static constexpr bool is_integer = true;
+  static constexpr bool is_integer = true, has_matrices = Group == 4 && Isa::has_i8_matrices;
 
   static bool serves(const Use& use) { return use.fast; }
-  FOVEA_INLINE static VecOf<Isa> factor(float word) { return Isa::splat(word); }
+  FOVEA_INLINE static auto factor(float word) { return Isa::factor(word); }
 
   // Of the codes round(value(j) * factor(j)), each within its `32 / Group` bits.
   template <bool Signed, class Value, class Factor>
@@ -138,7 +142,6 @@ struct Int16Dot : IntegerDot<Isa, 2> {
 template <class F>
 inline constexpr bool fits_bytes = F::has_codes && !F::has_offsets;
 
-// Only for pv.
 template <class Isa>
 struct Int8Dot : IntegerDot<Isa, 4> {
   using Vec = VecOf<Isa>;
@@ -152,7 +155,11 @@ struct Int8Dot : IntegerDot<Isa, 4> {
   static float limit(Index /*depth*/) { return 126.99F; }
   static float weight_limit(Index /*depth*/) { return Isa::most_byte - 0.01F; }
 
-  FOVEA_INLINE static Vec fma(Vec a, Vec b, Vec sum) { return Isa::dot_i8(a, b, sum); }
+  template <class Factor>
+  FOVEA_INLINE static Vec fma(Vec a, Factor b, Vec sum) {
+    return Isa::dot_i8(a, b, sum);
+  }
+  FOVEA_INLINE static Vec matrix(Vec a, Vec b, Vec sums) { return Isa::matrix_i8(a, b, sums); }
 };
 
 }  // namespace fovea::detail::FOVEA_ABI

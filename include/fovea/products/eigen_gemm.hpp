@@ -41,9 +41,10 @@ class EigenGemm : Eigen::internal::level3_blocking<float, float> {
   void add(const MatrixRef& c, const MatrixRef& a, const MatrixRef& b, Index rows, Index columns,
            Index depth) {
     const bool row_major = b.column_step == 1;
+    const auto n = [](Index x) { return static_cast<Eigen::Index>(x); };  // it may have 32 bits
     (row_major ? Product<Eigen::RowMajor>::run : Product<Eigen::ColMajor>::run)(
-        columns, rows, depth, b.data, row_major ? b.row_step : b.column_step, a.data, a.row_step,
-        c.data, 1, c.row_step, 1, *this, nullptr);
+        n(columns), n(rows), n(depth), b.data, n(row_major ? b.row_step : b.column_step), a.data,
+        n(a.row_step), c.data, 1, n(c.row_step), 1, *this, nullptr);
   }
 
  private:

@@ -41,9 +41,40 @@ struct PanelOperands {
   float* scratch;        // as large as the scores
 };
 
-// The outer products of `Height` vectors of rows and a few broadcast columns, summed in registers.
-// `Multiplier` is the ISA itself, or one of products/dots.hpp.
-template <class Isa, class Multiplier, int Height, int Columns>
+// The innermost loop of the micro-kernel: outer products of vectors of rows and broadcast columns.
+// `Multiplier` is the ISA itself, or one of products/dots.hpp. MatrixSteps has the same members.
+template <class Isa, class Multiplier>
+struct OuterSteps {
+  // sums[c][v] += the sum over i of panel[i][v] * b[i * depth_step + c * column_step]
+  template <int Height, bool ColumnsAreKeys, int N>
+  FOVEA_INLINE static void add(Vectors<Isa, N>& sums, const float* panel, const float* b,
+                               Index depth, Index depth_step, Index column_step) {
+    const float* const end = panel + depth * Height * Isa::lanes;
+#pragma GCC unroll 2
+    for (; panel != end; panel += Height * Isa::lanes, b += depth_step) {
+      const auto a = Vectors<Isa, Height>::of(
+          [&](int v) FOVEA_LAMBDA { return Isa::load(panel + v * Isa::lanes); });
+      FOVEA_UNROLLED (c, N / Height) {
+        const auto x = Multiplier::factor(b[c * column_step]);
+        FOVEA_UNROLLED (v, Height)
+          sums[c * Height + v] = Multiplier::fma(a[v], x, sums[c * Height + v]);
+      }
+    }
+  }
+
+  template <int Height, int N>
+  FOVEA_INLINE static VecOf<Isa> sum(const Vectors<Isa, N>& sums, int i) {
+    return sums[i];
+  }
+
+  // These take the words of a panel and of a tile as they are.
+  static void arrange_panel(float* /*panel*/, Index /*width*/, Index /*words*/) {}
+  static void arrange_keys(const FloatTile& /*tile*/, const Range& /*keys*/, Index /*words*/) {}
+  static void arrange_values(const FloatTile& /*tile*/, const Range& /*keys*/, Index /*dim*/) {}
+};
+
+// `Height` vectors of rows times a few columns, summed in registers.
+template <class Isa, class Steps, int Height, int Columns>
 class MicroKernel {
  public:
   // Stores finish(sum, key, first row) for sums of `depth` products.
@@ -58,10 +89,12 @@ class MicroKernel {
       for (Index key = keys.begin; key < keys.end; key += columns) {
         next.fetch();
         auto sums = Sums::filled(0);
-        add(sums, queries, k.at(key), depth, k.feature_step, k.key_step);
+        Steps::template add<Height, true>(sums, queries, k.at(key), depth, k.feature_step,
+                                          k.key_step);
         FOVEA_UNROLL
         for (int i = 0; i < size; ++i, scores += Isa::lanes)
-          Isa::store(scores, finish(sums[i], key + i / Height, i % Height * Isa::lanes));
+          Isa::store(scores, finish(Steps::template sum<Height>(sums, i), key + i / Height,
+                                    i % Height * Isa::lanes));
       }
     }
   }
@@ -78,11 +111,13 @@ class MicroKernel {
       next.fetch();
       auto sums = Sums::filled(0);
       for (const Range keys : x.scores.keys)
-        add(sums, weights + keys.begin / Group * rows, v.at(keys.begin, feature),
-            ceil_div(keys.size(), Group), Group * v.key_step, v.feature_step);
+        Steps::template add<Height, false>(sums, weights + keys.begin / Group * rows,
+                                           v.at(keys.begin, feature), ceil_div(keys.size(), Group),
+                                           Group * v.key_step, v.feature_step);
       FOVEA_UNROLL
       for (int i = 0; i < size; ++i, total += Isa::lanes)
-        Isa::store(total, Isa::load(total) + finish(sums[i], i % Height * Isa::lanes));
+        Isa::store(total, Isa::load(total) + finish(Steps::template sum<Height>(sums, i),
+                                                    i % Height * Isa::lanes));
     }
   }
 
@@ -93,22 +128,6 @@ class MicroKernel {
   static constexpr int size = Height * columns;
   using Sums = Vectors<Isa, size>;
   static_assert(max_columns % columns == 0);
-
-  // sums[c][r] += sum over i of panel[i][r] * b[i * depth_step + c * column_step]
-  FOVEA_INLINE static void add(Sums& sums, const float* panel, const float* b, Index depth,
-                               Index depth_step, Index column_step) {
-    const float* const end = panel + depth * rows;
-#pragma GCC unroll 2
-    for (; panel != end; panel += rows, b += depth_step) {
-      const auto a = Vectors<Isa, Height>::of(
-          [&](int v) FOVEA_LAMBDA { return Isa::load(panel + v * Isa::lanes); });
-      FOVEA_UNROLLED (c, columns) {
-        const auto x = Multiplier::factor(b[c * column_step]);
-        FOVEA_UNROLLED (v, Height)
-          sums[c * Height + v] = Multiplier::fma(a[v], x, sums[c * Height + v]);
-      }
-    }
-  }
 };
 
 // Calls visit(i, column) for each i below `length`, rounded up to whole vectors, where `column`

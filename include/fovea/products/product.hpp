@@ -5,8 +5,10 @@
 //   takes<F>       whether this ISA can run it on a cache of format F
 //   serves(use)    whether a call may use it
 //   multiply<N>    the product for N rows (Decode) or N vectors of rows (Flash), up to `most`
+//   read<Isa, F>   optional, in Flash's qk: fills the tile with something other than f32 values
 //   pack_queries   optional: turns scaled f32 queries, in place, into what `multiply` reads
 //   pack_tile      optional, in Flash: the same for some keys of a key-major f32 tile
+//   pack_weights   optional, in Decode: the same for a row of weights
 #pragma once
 
 #include "fovea/cache/slot_map.hpp"
@@ -26,7 +28,7 @@ struct Use {
   Index keys;          // that its first query may see
 };
 
-// data[feature][width], with a factor for each of those rows to keep for `multiply`.
+// data[feature][width], with a factor for the scores of each of those rows.
 struct Queries {
   float* data;
   Index width;
@@ -53,6 +55,7 @@ struct Method {
   ReadLines read;
   void (*pack_queries)(const Queries& queries, Index dim, float scale);
   void (*pack_tile)(const FloatTile& tile, const Range& keys, Index dim);
+  void (*pack_weights)(float* weights, Index count);
   void (*multiply[4])(const Operands& x, Prefetcher& ahead);  // for N = 1 to 4
 };
 
@@ -60,9 +63,12 @@ struct Method {
 template <int Most>
 struct ProductKind {
   static constexpr int most = Most;
-  static constexpr std::nullptr_t pack_queries = nullptr, pack_tile = nullptr;
+  static constexpr std::nullptr_t pack_queries = nullptr, pack_tile = nullptr,
+                                  pack_weights = nullptr;
   template <class F>
   static constexpr bool takes = true;
+  template <class Isa, class F>
+  static constexpr ReadLines read = read_lines<Isa, F>;
   static bool serves(const Use& /*use*/) { return true; }
 };
 

@@ -57,11 +57,20 @@ struct StreamedCodes : ProductKind<4> {
   }
 };
 
-// Queries are int8 only against blocks, whose own rounding is of that size.
+// Queries are int8 only against blocks, whose own rounding is of that size, or for want of int16.
 template <class Isa, class F>
-inline constexpr bool has_byte_scores = F::block > 1 && Isa::has_i8_dots &&
+inline constexpr bool has_byte_scores = F::has_codes &&
+                                        (F::block > 1 || !Isa::has_i16_dots) && Isa::has_i8_dots &&
                                         (Isa::moves_signs || F::most_code - F::least_code <=
                                                                  Isa::most_byte - Isa::least_byte);
+
+// f16 that stays f16 in the lanes, for products/streamed_halves.hpp.
+struct Unconverted : Format<DType::f16> {
+  template <class Isa>
+  FOVEA_INLINE static VecOf<Isa> load(const f16* at, Index /*first*/) {
+    return Isa::load_unconverted(at);
+  }
+};
 
 template <class Isa, class F, int Rows>
 struct StreamKernels {
@@ -76,10 +85,15 @@ struct StreamKernels {
         Vectors<Isa, N>::of([&](int i) FOVEA_LAMBDA { return in_register<Isa, Rows>(stored(i)); });
     FOVEA_UNROLLED (r, Rows) {
       const auto factor = of_row(r);
-      FOVEA_UNROLLED (i, N) sums[r * N + i] = Isa::fma(x[i], factor, sums[r * N + i]);
+      FOVEA_UNROLLED (i, N) {
+        if constexpr (std::is_same_v<F, Unconverted>) {
+          sums[r * N + i] = Isa::fma_f16(x[i], factor, sums[r * N + i]);
+        } else {
+          sums[r * N + i] = Isa::fma(x[i], factor, sums[r * N + i]);
+        }
+      }
     }
-    // Or GCC's scheduler for Arm loads all of an unrolled loop's values first, and spills.
-    if (!Isa::has_memory_operands) asm volatile("" :);
+    hold_back_loads<Isa>();
   }
 
   // One step of dot products: `Values` of each line, and of each row from `factors` on.

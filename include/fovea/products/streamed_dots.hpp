@@ -12,6 +12,9 @@ struct StreamedDots : StreamedCodes {
   static constexpr int lanes = Isa::lanes;
   static constexpr Index block_bytes = bytes_in<F>(quant_block);
 
+  // A zero point would multiply the rounding of the queries or the weights.
+  static bool serves(const Use& use) { return StreamedCodes::serves(use) && !use.zero_points; }
+
   // Whether the codes cannot be a dot's first operand, which is unsigned on x86.
   static constexpr bool signed_codes() { return F::least_code < Isa::least_byte; }
 
@@ -43,7 +46,7 @@ struct StreamedDotsQk : StreamedDots<Isa, F> {
   static constexpr const char* name = "streamed int8 dots qk";
 
   template <class>
-  static constexpr bool takes = has_byte_scores<Isa, F>;
+  static constexpr bool takes = has_byte_scores<Isa, F> && !Isa::has_i8_matrices;
 
   // Each block becomes its words, then its step, then what its sums start from.
   static void pack_queries(const Queries& q, Index dim, float /*scale*/) {
@@ -72,7 +75,7 @@ struct StreamedDotsQk : StreamedDots<Isa, F> {
             [&](int r) FOVEA_LAMBDA { return Isa::splat(q[r * query_pitch + start_at]); });
         Base::add_byte_dots(sums, [&](const auto& dot, auto& to)
                                       FOVEA_LAMBDA { add_block(dot, to, x.keys + key, data, q); });
-        const Vec scales = load_scales<Isa, F>([&](int i) { return data + x.keys[key + i]; });
+        const Vec scales = scales_of(x.keys + key, data);
         FOVEA_UNROLLED (r, Rows) {
           const Vec step = Isa::opaque(Isa::splat(q[r * query_pitch + step_at]) * scales);
           scores[r] = Isa::fma(Isa::from_integers(sums[r]), step, scores[r]);
@@ -82,8 +85,16 @@ struct StreamedDotsQk : StreamedDots<Isa, F> {
     }
   }
 
- private:
+ protected:
   static constexpr int step_at = 8, start_at = 9;
+
+  FOVEA_INLINE static Vec scales_of(const Index* keys, const char* data) {
+    if constexpr (F::token_scales) {
+      return Isa::splat(1);
+    } else {
+      return load_scales<Isa, F>([&](int i) { return data + keys[i]; });
+    }
+  }
 
   // What is added to each code to bring it into the range of dot_i8's first operand.
   static constexpr int bias() { return Base::signed_codes() && !Isa::moves_signs ? 128 : 0; }
@@ -108,6 +119,7 @@ struct StreamedDotsQk : StreamedDots<Isa, F> {
           sums[r] = dot(codes, query, sums[r]);
         }
       }
+      hold_back_loads<Isa>();
     }
   }
 };
@@ -123,8 +135,6 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
 
   template <class>
   static constexpr bool takes = F::has_codes&& Isa::has_i8_dots;
-  // A zero point would multiply the rounding of the weights.
-  static bool serves(const Use& use) { return Base::serves(use) && !use.zero_points; }
 
   template <int Rows>
   static void multiply(const StreamOperands& operands, Prefetcher& ahead) {
@@ -146,9 +156,10 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
     for (int pass = 0; pass < 2; ++pass) {
       const bool negative = round_weights<Rows>(x, pass == 0 ? 1 : -1, blocks, end, ahead);
       auto next =
-          look_ahead<F, (F::token_scales ? 32 : 32 - 2 * share) * 2 * lanes, into_l1>(ahead);
+          look_ahead<F, (F::token_scales ? 32 : 32 - 2 * share) * 2 * width * lanes, into_l1>(
+              ahead);
       for (Index b = 0; b * quant_block < x.dim; ++b)
-        FOVEA_UNROLLED (part, 16 / lanes)
+        FOVEA_UNROLLED (part, 16 / lanes / width)
           add_part<Rows>(x, b, part, blocks[F::token_scales ? 0 : b], next);
       if (!negative) return;
     }
@@ -160,6 +171,8 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
   // The time, and so the prefetches, that go to gathering scales, and again to rounding, in 32nds.
   static constexpr int share = 6;
   static constexpr int group = 4 * max(lanes, 8);  // keys in a step
+  // Vectors of each half of a block that are taken at once.
+  static constexpr int width = min(16 / lanes, Isa::Tuning::decode_sums / 8);
 
   static constexpr bool signed_weights() { return !Base::signed_codes(); }
 
@@ -256,29 +269,31 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
     if (F::zero_code != 0) Isa::store(block.offsets, reduce_each<Add>(totals)[0]);
   }
 
-  // Takes a vector of each half of the block.
   template <int Rows, class Next>
   FOVEA_INLINE static void add_part(const StreamOperands& x, Index index, int part,
                                     const Block& block, Next& next) {
     constexpr bool crossed = Isa::interleaves_halves && F::code_offset(1) == F::code_offset(0) + 16;
+    constexpr int n = 2 * width;
     const char* const data = x.data + index * Base::block_bytes;
-    auto sums = Vectors<Isa, 2 * Rows>::filled(0);
+    auto sums = Vectors<Isa, n * Rows>::filled(0);
     const auto add_word = [&](const auto& dot, auto& to, const Index* rows,
                               Index word) FOVEA_LAMBDA {
-      Vectors<Isa, 2> codes;
+      Vectors<Isa, n> codes;
       if constexpr (crossed) {
         Isa::interleave_halves(rows, lanes, data + F::code_offset(0), part, codes.at);
       } else {
-        FOVEA_UNROLLED (half, 2) {
-          const char* const first = data + F::code_offset(half) + part * lanes;
-          codes[half] = Base::codes_of(Isa::load_interleaved(rows, lanes, first), half);
+        FOVEA_UNROLLED (v, n) {
+          const char* const half = data + F::code_offset(v / width);
+          codes[v] = Base::codes_of(
+              Isa::load_interleaved(rows, lanes, half, part * width + v % width), v / width);
         }
       }
-      FOVEA_UNROLLED (i, 2 * Rows) {
-        const float& weights = block.words[i / 2][word];
-        to[i] = signed_weights() ? dot(codes[i % 2], Isa::word(weights), to[i])
-                                 : dot(Isa::splat(weights), codes[i % 2], to[i]);
+      FOVEA_UNROLLED (i, n * Rows) {
+        const float& weights = block.words[i / n][word];
+        to[i] = signed_weights() ? dot(codes[i % n], Isa::word(weights), to[i])
+                                 : dot(Isa::splat(weights), codes[i % n], to[i]);
       }
+      hold_back_loads<Isa>();
     };
     Index first = 0;
     do {
@@ -288,16 +303,16 @@ struct StreamedDotsPv : StreamedDots<Isa, F> {
           add_word(dot, to, x.keys + first_key(first) + first_key(word), first + word);
       });
     } while (first_key(first += 8) < x.count);
-    FOVEA_UNROLLED (i, 2 * Rows) {
+    FOVEA_UNROLLED (i, n * Rows) {
       Vec sum = sums[i];
       if constexpr (crossed)
         sum = i % 2 == 0 ? Isa::template deal<2, 0>(sum, sums[i | 1])
                          : Isa::template deal<2, 1>(sums[i & -2], sum);
-      float* const total =
-          x.features + i / 2 * x.pitch + index * quant_block + i % 2 * 16 + part * lanes;
+      float* const total = x.features + i / n * x.pitch + index * quant_block + i % n / width * 16 +
+                           (part * width + i % width) * lanes;
       sum = Isa::from_integers(sum);
-      if (F::zero_code != 0) sum = Isa::opaque(sum - Isa::splat(block.offsets[i / 2]));
-      Isa::store(total, Isa::fma(sum, Isa::splat(block.steps[i / 2]), Isa::load(total)));
+      if (F::zero_code != 0) sum = Isa::opaque(sum - Isa::splat(block.offsets[i / n]));
+      Isa::store(total, Isa::fma(sum, Isa::splat(block.steps[i / n]), Isa::load(total)));
     }
   }
 };

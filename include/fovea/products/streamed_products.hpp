@@ -24,6 +24,7 @@ class StreamedProducts {
     Index rows;
 
     float* queries = arena.take<float>(rows * query_pitch);
+    float* query_factors = arena.take<float>(rows);
     float* query_sums = arena.take<float>(rows);
     float* block_sums = arena.take<float>(rows * max_blocks_in_row);
     float* scores = arena.take<float>(rows * score_pitch);
@@ -62,6 +63,10 @@ class StreamedProducts {
           if (k_format_.has_offsets)
             add_key_offsets<Isa>(x, at_.wide.offsets, at_.block_sums + row * max_blocks_in_row);
         });
+    for (Index i = 0; qk_.pack_queries != nullptr && i < scores.rows; ++i) {
+      if (at_.query_factors[i] != 1)
+        scale_row<Isa>(scores.row(i), scores.keys, at_.query_factors[i]);
+    }
     if (p_.k.scales.given)
       scale_scores<Isa>(p_.k, task_, at_.live, pass_.keys, scores, at_.query_sums);
     return scores;
@@ -72,6 +77,8 @@ class StreamedProducts {
       scale_weights<Isa>(p_.v, task_, at_.live, pass_.keys, weights, finite_values_, accumulators);
     for (Index i = 0; v_format_.unit != 1 && i < weights.rows; ++i)
       scale_row<Isa>(weights.row(i), weights.keys, v_format_.unit);
+    for (Index i = 0; pv_.pack_weights != nullptr && i < weights.rows; ++i)
+      pv_.pack_weights(weights.row(i), weights.keys);
     multiply(v_, pv_, accumulators, padded(p_.shape.value_dim),
              [&](const StreamOperands& x, Index) FOVEA_LAMBDA {
                if (v_format_.has_offsets) add_value_offsets<Isa>(x, at_.wide.offsets);
@@ -104,7 +111,9 @@ class StreamedProducts {
         at_.block_sums[i * max_blocks_in_row + b] =
             reduce_row<Isa, Add>(query + b * quant_block, quant_block);
       if (k_format_.unit != 1) scale_row<Isa>(query, dim, k_format_.unit);
-      if (qk_.pack_queries != nullptr) qk_.pack_queries({query, 1, nullptr}, dim, p_.scale);
+      at_.query_factors[i] = 1;
+      if (qk_.pack_queries != nullptr)
+        qk_.pack_queries({query, 1, at_.query_factors + i}, dim, p_.scale);
     }
   }
 

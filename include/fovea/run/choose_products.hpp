@@ -2,9 +2,10 @@
 #pragma once
 
 #include "fovea/products/broadcast.hpp"
-#include "fovea/products/broadcast_dots.hpp"
+#include "fovea/products/broadcast_blocks.hpp"
 #include "fovea/products/streamed_columns.hpp"
-#include "fovea/products/streamed_dots.hpp"
+#include "fovea/products/streamed_halves.hpp"
+#include "fovea/products/streamed_matrices.hpp"
 #include "fovea/products/streamed_rows.hpp"
 #include "fovea/products/streamed_shorts.hpp"
 
@@ -19,17 +20,22 @@ struct Choices {
 };
 
 template <class Isa, class F>
-using FlashQk = Choices<BroadcastDotsQk<Isa, Bf16Dot<Isa>>, BroadcastDotsQk<Isa, Int16Dot<Isa>>,
-                        BroadcastQk<Isa>>;
+using FlashQk = Choices<BroadcastBlocksQk<Isa>, BroadcastDotsQk<Isa, Bf16Dot<Isa>>,
+                        BroadcastDotsQk<Isa, Int16Dot<Isa>>, BroadcastQk<Isa>>;
 template <class Isa, class F>
 using FlashPv = Choices<BroadcastDotsPv<Isa, Int8Dot<Isa>>, BroadcastDotsPv<Isa, Bf16Dot<Isa>>,
                         BroadcastDotsPv<Isa, Int16Dot<Isa>>, BroadcastPv<Isa>>;
 template <class Isa, class F>
-using DecodeQk = Choices<StreamedDotsQk<Isa, ReadAs<F>>, StreamedShortsQk<Isa, ReadAs<F>>,
+using DecodeQk = Choices<StreamedBytesQk<Isa, ReadAs<F>>, StreamedDotsQk<Isa, ReadAs<F>>,
+                         StreamedShortsQk<Isa, ReadAs<F>>, StreamedBf16Qk<Isa>,
+                         StreamedHalvesQk<Isa, StreamedColumnsQk<Isa, Unconverted>, true>,
+                         StreamedHalvesQk<Isa, StreamedRowsQk<Isa, Unconverted>, false>,
                          StreamedColumnsQk<Isa, ReadAs<F>>, StreamedRowsQk<Isa, ReadAs<F>>>;
 template <class Isa, class F>
-using DecodePv = Choices<StreamedDotsPv<Isa, ReadAs<F>>, StreamedColumnsPv<Isa, ReadAs<F>>,
-                         StreamedRowsPv<Isa, ReadAs<F>>>;
+using DecodePv = Choices<StreamedDotsPv<Isa, ReadAs<F>>, StreamedBf16Pv<Isa>,
+                         StreamedHalvesPv<Isa, StreamedColumnsPv<Isa, Unconverted>, false>,
+                         StreamedHalvesPv<Isa, StreamedRowsPv<Isa, Unconverted>, true>,
+                         StreamedColumnsPv<Isa, ReadAs<F>>, StreamedRowsPv<Isa, ReadAs<F>>>;
 
 // `Static` is the element type of `t`, or void for any.
 template <class Isa, class Operands, template <class, class> class Kinds, class Static>
@@ -49,9 +55,10 @@ Method<Operands> choose_method(const Problem& p, const Sequence& s, const Operan
         if (p.observe_product != nullptr) p.observe_product(Kind::name, F::dtype, first);
         if (!first) return;
         constexpr int most = Kind::most;
-        chosen = {read_lines<Isa, F>,
+        chosen = {Kind::template read<Isa, F>,
                   Kind::pack_queries,
                   Kind::pack_tile,
+                  Kind::pack_weights,
                   {Kind::template multiply<1>, Kind::template multiply<min(2, most)>,
                    Kind::template multiply<min(3, most)>, Kind::template multiply<min(4, most)>}};
       }

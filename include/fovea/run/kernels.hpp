@@ -51,7 +51,7 @@ struct Kernel<Isa, kernel::Flash> {
                                         p.shape.kv_heads * ceil_div(rows, largest), most);
     // Larger blocks convert each tile less often; smaller ones balance better.
     const double fair = tasks_per_worker(job, 1, splits.keys) / 4;
-    if (fair >= static_cast<double>(most) ||
+    if (job.workers == 1 || fair >= static_cast<double>(most) ||
         (splits.count > 1 && shares_evenly(job, most, splits.keys)))
       return {p.group, 1, largest, splits};
     const Index limit =

@@ -33,11 +33,12 @@ inline constexpr int max_workers = 1 << 16;
 namespace FOVEA_ABI {
 
 FOVEA_INLINE std::size_t workspace_bytes(Index worker_bytes, int workers) {
-  return static_cast<std::size_t>(worker_bytes * workers + cache_line - 1);
+  return to_size(worker_bytes * workers + cache_line - 1);
 }
 
 FOVEA_INLINE char* aligned(const Workspace& workspace) {
-  const std::uintptr_t gap = -reinterpret_cast<std::uintptr_t>(workspace.data) % cache_line;
+  const std::uintptr_t gap =
+      -reinterpret_cast<std::uintptr_t>(workspace.data) % std::uintptr_t{cache_line};
   return static_cast<char*>(workspace.data) + gap;
 }
 

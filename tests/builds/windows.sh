@@ -1,0 +1,25 @@
+# Windows, with MinGW-w64: a slice of the tests and the C API under Wine. --quick only compiles.
+set -euo pipefail
+source tests/builds/cross.sh
+need g++-mingw-w64-x86-64-posix
+
+mingw=(x86_64-w64-mingw32-g++-posix -march=haswell)
+first_header=windows.h compile_for "${mingw[@]}"
+[[ $(x86_64-w64-mingw32-objdump -d build/cross.o) != *vmovaps* ]] || die "an aligned move may meet an unaligned stack"
+say "windows: the headers compile after <windows.h>"
+[[ $(if_quick "$@" yes no) == no ]] || exit 0
+
+need wine wine64
+export WINEPREFIX=$PWD/build/wine WINEDEBUG=-all
+wineboot --init &>/dev/null
+toolchain=(--toolchain "$PWD/cmake/x86_64-w64-mingw32.cmake")
+from_source googletest "$PWD/build/windows-root" "${toolchain[@]}"
+configure --preset test -B build/windows "${toolchain[@]}" "$find_xsimd" -DFOVEA_TEST_SLICE=ON -DFOVEA_WITH_OPENMP=OFF -DFOVEA_WERROR=ON
+cmake --build build/windows -- -k 0
+run_slice build/windows
+
+# At -O0 every vector goes through the stack.
+for level in -O0 -O2; do
+  "${mingw[@]}" -std=c++17 $level -include windows.h -static -fopenmp -Iinclude -isystem "$portable/include" examples/generate.cpp -o build/windows/generate.exe
+  wine build/windows/generate.exe
+done
