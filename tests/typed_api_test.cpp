@@ -86,6 +86,10 @@ TEST_F(TypedApi, NamesItsIsa) {
   EXPECT_STREQ(isa_name(), "sse2");
 #elif defined(__aarch64__)
   EXPECT_STREQ(isa_name(), "neon");
+#elif defined(__wasm_relaxed_simd__)
+  EXPECT_STREQ(isa_name(), "wasm-relaxed");
+#elif defined(__wasm_simd128__)
+  EXPECT_STREQ(isa_name(), "wasm");
 #else
   EXPECT_STREQ(isa_name(), "portable");
 #endif

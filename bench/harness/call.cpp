@@ -173,7 +173,7 @@ class Call {
       for (int64_t i = 0; i < w_.q_len; ++i) {
         std::sample(runs.begin(), runs.end(), std::back_inserter(entries), w_.selected / w_.run,
                     random);
-        std::shuffle(entries.end() - w_.selected / w_.run, entries.end(), random);
+        std::shuffle(entries.end() - static_cast<int>(w_.selected / w_.run), entries.end(), random);
       }
     }
   }

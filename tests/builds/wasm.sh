@@ -25,10 +25,11 @@ toolchain=(--toolchain "$(em-config EMSCRIPTEN_ROOT)/cmake/Modules/Platform/Emsc
 declare -A flags=([scalar]= [simd]=-msimd128 [relaxed]="-msimd128 -mrelaxed-simd")
 
 # Emscripten's own stack of 64 KiB is too small, and Node's files and environment are opt-in.
+# Linking at -O1 needs no Binaryen, which conda-forge pairs with the wrong Emscripten.
 configure_for() {
   configure --preset "$1" -B "build/wasm/$1-$2" "${toolchain[@]}" -DCMAKE_CXX_FLAGS="${flags[$2]}" -DFOVEA_TEST_SLICE=ON \
     -DFOVEA_WITH_OPENMP=OFF -DFOVEA_WITH_SLEEF=OFF -DFOVEA_WERROR=ON \
-    -DCMAKE_EXE_LINKER_FLAGS="-sSTACK_SIZE=1MB -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=4GB -sNODERAWFS -sEXIT_RUNTIME --pre-js=$PWD/tests/builds/node_environment.js"
+    -DCMAKE_EXE_LINKER_FLAGS="-O1 -Wno-version-check -sSTACK_SIZE=1MB -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=4GB -sNODERAWFS -sEXIT_RUNTIME --pre-js=$PWD/tests/builds/node_environment.js"
 }
 
 if [[ ${1:-} == bench ]]; then
@@ -36,7 +37,7 @@ if [[ ${1:-} == bench ]]; then
   from_source gflags "$root" "${toolchain[@]}"
   for kind in "${!flags[@]}"; do
     configure_for bench "$kind"
-    cmake --build "build/wasm/bench-$kind" --target bench_layouts
+    cmake --build "build/wasm/bench-$kind" --target bench_layouts -- -k 0
   done
   for kind in scalar simd relaxed; do node "build/wasm/bench-$kind/bench/bench_layouts.js" "${@:2}"; done
   exit

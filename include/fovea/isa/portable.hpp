@@ -99,7 +99,11 @@ struct Portable : IsaTraits {
 
   // The same value, hidden from the optimiser, so that -ffast-math cannot undo a rounding.
   static Vec opaque(Vec x) {
+#if defined(__wasm__)  // here "r" takes a float too, which spares a trip through memory
+    for (float& lane : x.lane) asm("" : "+r"(lane));
+#else
     asm("" : "+m"(x));
+#endif
     return x;
   }
 
