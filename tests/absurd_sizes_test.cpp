@@ -63,9 +63,8 @@ class Fuzzer {
     const Dims extents{number(n[0]), number(n[1]), number(n[2]), number(n[3])};
     const Dims packed = fovea::detail::packed_strides(extents);
     const Dims strides{number(packed[0]), number(packed[1]), number(packed[2]), number(packed[3])};
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    auto* const data =
-        reinterpret_cast<void*>(static_cast<std::uintptr_t>(++tensors_) << (8 * sizeof(void*) - 4));
+    const auto address = static_cast<std::uintptr_t>(++tensors_) << (8 * sizeof(void*) - 4);
+    auto* const data = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
     return fovea::view(data, one_in(40) ? static_cast<DType>(random_() % 9) : dtype, Layout::BHSD,
                        extents, one_in(60) ? Dims{0, 0, 0, 1} : strides);
   }

@@ -151,7 +151,7 @@ def compare(path: str, shrink: int = 1) -> None:
 
     decode = Case(32, 8, 128, 1, long, batch=16)
     memory = torch.zeros(decode.qkv[1].numel())  # the bytes of K and V
-    works = decode.fovea(library), decode.fovea(library, page_size=16), memory.sum
+    works = [decode.fovea(library), decode.fovea(library, page_size=16), memory.sum]
     linear, paged, reading = seconds(*works)
     for name, time in (("linear", linear), ("pages of 16", paged)):
         rate = memory.nbytes / time / 1e9

@@ -80,7 +80,8 @@ std::string cpu_name() {
     const std::string value = line.substr(std::min(line.find(':'), line.size() - 1) + 1);
     if (line.rfind("model name", 0) == 0) return value.substr(1);
     if (line.rfind("CPU implementer", 0) == 0) implementer = value;
-    if (line.rfind("CPU part", 0) == 0) ++cores[" of implementer" + implementer + ", part" + value];
+    if (line.rfind("CPU part", 0) == 0)
+      ++cores[format(" of implementer%s, part%s", implementer.c_str(), value.c_str())];
   }
   std::string name;
   for (const auto& [kind, count] : cores)
