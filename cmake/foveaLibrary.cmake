@@ -75,6 +75,9 @@ function(fovea_add_dispatch include_dir)
   target_compile_definitions(fovea_dispatch PUBLIC FOVEA_DISPATCH)
   target_include_directories(fovea_dispatch PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/fovea_units")
   target_compile_options(fovea_dispatch PRIVATE ${FOVEA_DISPATCH_OPTIMIZATION})
+  if(MINGW)
+    target_compile_options(fovea_dispatch PRIVATE -fno-lto)  # it would part isa/sse2.hpp's macros from the kernels
+  endif()
   # A unity build would mix the units' flags.
   set_target_properties(fovea_dispatch PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
 endfunction()

@@ -204,6 +204,17 @@ TEST(Precision, NanReachesOnlyTheRowsThatSeeIt) {
   }
 }
 
+TEST(Precision, AHiddenValueBeyondTheRangeOfBf16ChangesNothing) {
+  Spec spec = with_dense(fast_spec(DType::fp8_e4m3));
+  spec.v.zero_points = true;  // for fp8, a scale for each token
+  Scenario scenario(spec);
+  scenario.set_dense([](const Place&, int64_t key) { return key == 100 ? hidden : 0; });
+  // The largest value of a token gets the code 96, for a scale of a hundredth of it.
+  scenario.set_v(
+      [](const Place& key, int64_t d) { return key.token == 100 ? 3.4e38 / 0.96 : wave(key, d); });
+  expect_within_bounds(scenario);
+}
+
 TEST(Precision, AnUnknownOneIsRefused) {
   Spec spec;
   spec.precision = static_cast<fovea::Precision>(2);

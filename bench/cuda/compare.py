@@ -90,16 +90,20 @@ class Case:
 
 def seconds(*works: Work) -> list[float]:
     """The best of interleaved rounds. Each runs from a graph, with the L2 cache cold."""
-    graphs = []
-    for work in works:
-        work()
-        graphs.append(torch.cuda.CUDAGraph())
-        with torch.cuda.graph(graphs[-1]):
+    graphs = {}
+    for index, work in enumerate(works):
+        try:
+            work()
+        except RuntimeError as error:  # a peer that refuses the shape has an infinite time
+            print(f"one way could not run: {error}", file=sys.stderr)
+            continue
+        graphs[index] = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graphs[index]):
             work()
     filler = torch.zeros(64 << 20)
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     best = [float("inf")] * len(works)
-    for index, graph in [*enumerate(graphs)] * ROUNDS:
+    for index, graph in [*graphs.items()] * ROUNDS:
         filler.sum()  # writing would leave dirty lines for the timed kernel to evict
         start.record()
         graph.replay()

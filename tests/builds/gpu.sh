@@ -17,7 +17,7 @@ while (($#)); do
   esac
   shift
 done
-((${#parts[@]})) || parts=(tests sanitizers bench)
+((${#parts[@]})) || parts=(tests bench sanitizers)
 
 googletest=$PWD/build/gpu-deps/googletest
 
@@ -25,6 +25,7 @@ googletest=$PWD/build/gpu-deps/googletest
 build() {
   command -v nvcc >/dev/null || die "nvcc is not on PATH: install the CUDA toolkit, 12 or later"
   command -v cmake >/dev/null || die "cmake is not on PATH"
+  if command -v ninja >/dev/null; then export CMAKE_GENERATOR=Ninja; fi
   configure -S tests/cuda/gpu -B "$1" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DCMAKE_CUDA_ARCHITECTURES="$2" \
     -DFOVEA_SPILLS_ARE_ERRORS="$3" -DFOVEA_GTEST_SOURCE="$([[ ! -d $googletest ]] || echo "$googletest")" ||
     die "if GoogleTest is missing, run ./dev gpu prepare on a machine with a network, and copy build/gpu-deps here"
@@ -82,7 +83,7 @@ sanitizers() {
         --gtest_filter='-*MoreSequences*:*LongRows*' &>"$log" || verdict=$?
       case $verdict in
         passed) ;;
-        124) verdict="NOT FINISHED in 100 s" failed=1 ;;
+        124) verdict="NOT FINISHED in 100 s, with $(grep -c '^========= [IER]' "$log" || true) errors so far" failed=1 ;;
         *) verdict=FAILED failed=1 ;;
       esac
     else

@@ -229,6 +229,11 @@ TEST(CudaErrors, WhatTheHostKnowsIsChecked) {
   Mirror mirror;
   const Arguments a = mirror(s);
   EXPECT_EQ(append(a.cache, a.q, a.q, 5, nullptr).code(), StatusCode::bad_position);
+  const Buffer too_many = labelled({}, {1, 1, 9, 64}, 0);
+  const std::vector<int32_t> start{0};
+  const Destination anywhere = Destination::positions(mirror(fovea::Indices(start)));
+  EXPECT_EQ(append({a.cache.k, {}}, mirror(too_many.view()), {}, anywhere, nullptr).code(),
+            StatusCode::bad_position);
 }
 
 }  // namespace

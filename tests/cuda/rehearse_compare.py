@@ -1,6 +1,7 @@
 """Runs bench/cuda/compare.py on small tensors and the CPU's kernels: rehearse_compare.py LIBRARY
 
-What it asks of torch.cuda goes to stand-ins that check each name and argument. No time is real.
+What it asks of torch.cuda goes to stand-ins that check each name and argument. No time is real,
+and cuDNN's refusal is expected.
 """
 
 import contextlib
@@ -10,7 +11,6 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench/cuda"))
 import compare
@@ -21,7 +21,6 @@ cuda["Event"].return_value.elapsed_time.return_value = 1.0
 cuda["current_stream"].return_value.cuda_stream = 0
 cuda["graph"].return_value.__exit__.return_value = False
 cuda["get_device_name"].return_value = "No GPU"
-compare.sdpa_kernel = lambda back_ends: sdpa_kernel([*back_ends, SDPBackend.MATH])
 with mock.patch.multiple(torch.cuda, **cuda), contextlib.redirect_stdout(io.StringIO()) as report:
     compare.compare(sys.argv[1], shrink=32)
 lines = report.getvalue().splitlines()

@@ -79,10 +79,12 @@ class Placement {
     if (!check_array(status, "positions", to_.entries, count, "one per sequence") ||
         !check_offsets(status, "offsets", to_.offsets, count, source_.token, addressing_.on_device))
       return false;
-    // From the device, a ring must have room for the tokens at any position.
-    if (addressing_.on_device && to_.entries.given())
-      return addressing_.mode != AddressingMode::ring || count == 0 ||
-             check_sequence(status, slots(0), cache_.token, source_.token);
+    // From the device, a ring must have room for the tokens at any position, and others at some.
+    if (addressing_.on_device && to_.entries.given()) {
+      const bool ring = addressing_.mode == AddressingMode::ring;
+      return count == 0 || (!ring && to_.offsets.given()) ||
+             check_sequence(status, slots(0), ring ? cache_.token : 0, source_.token);
+    }
     // With no array to tell them apart, the first sequence stands for all, however many they are.
     const bool differ = to_.entries.given() || is_paged(addressing_);
     for (Index b = 0; b < (differ ? count : min(count, 1)); ++b) {

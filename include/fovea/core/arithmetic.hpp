@@ -34,7 +34,7 @@ FOVEA_SHARED constexpr Index round_down(Index a, Index b) {
 
 // Of memory to ask for. With 32-bit pointers, too much must not wrap round to too little.
 FOVEA_INLINE constexpr std::size_t to_size(Index bytes) {
-  return static_cast<std::size_t>(min(bytes, PTRDIFF_MAX));
+  return min(bytes, PTRDIFF_MAX) < bytes ? SIZE_MAX : static_cast<std::size_t>(bytes);
 }
 
 // x / 2^shift, rounded to nearest even.

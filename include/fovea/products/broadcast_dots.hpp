@@ -124,9 +124,11 @@ struct BroadcastDotsPv : BroadcastDots<Isa, Dot> {
   using Vec = VecOf<Isa>;
   static constexpr const char* name = Dot::pv_name;
 
-  // Only the byte dots keep a scale for each block of a quantized value.
+  // Only the byte dots keep a scale for each block of a quantized value. With a token's scale, a
+  // hidden value may be so large that bf16 rounds it to infinity.
   template <class F>
-  static constexpr bool takes = Dot::template takes<F>&& fits_bytes<F> == (Dot::group == 4);
+  static constexpr bool takes = Dot::template takes<F>&& fits_bytes<F> == (Dot::group == 4) &&
+                                (Dot::is_integer || !F::token_scales);
 
   static void pack_tile(const FloatTile& tile, const Range& keys, Index dim) {
     const FloatTile v = tile;
