@@ -46,6 +46,6 @@ void run() {
 }  // namespace bench
 
 int main(int argc, char** argv) {
-  bench::initialize(argc, argv, "Compares run-time dispatch with a build for this CPU.");
-  bench::run();
+  return bench::run_program(argc, argv, "Compares run-time dispatch with a build for this CPU.",
+                            bench::run);
 }

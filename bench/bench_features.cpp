@@ -208,7 +208,7 @@ void run() {
 }  // namespace bench
 
 int main(int argc, char** argv) {
-  bench::initialize(
-      argc, argv, "Times rings, pages, dense masks, awkward inputs, Auto's choice and many cores.");
-  bench::run();
+  return bench::run_program(
+      argc, argv, "Times rings, pages, dense masks, awkward inputs, Auto's choice and many cores.",
+      bench::run);
 }

@@ -102,7 +102,6 @@ void run() {
 }  // namespace bench
 
 int main(int argc, char** argv) {
-  bench::initialize(argc, argv,
-                    "Compares the kernels, and skipping against computing every block.");
-  bench::run();
+  return bench::run_program(
+      argc, argv, "Compares the kernels, and skipping against computing every block.", bench::run);
 }

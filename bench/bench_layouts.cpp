@@ -1,131 +1,118 @@
-// Which cache layout, and which format, should an engine use on this machine?
-#include <algorithm>
-#include <cmath>
-#include <cstdio>
+// Which cache layout, and which format, should an engine use for this model on this machine?
+#include <gflags/gflags.h>
 
-#include "harness/call.hpp"
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <optional>
+
+#include "harness/results.hpp"
 #include "harness/table.hpp"
+#include "layouts/screen.hpp"
+#include "layouts/sweep.hpp"
+#include "layouts/tables.hpp"
+
+DEFINE_string(model, "",
+              "A Hugging Face config.json, or its folder. Default: Llama 3.1 8B's heads");
+DEFINE_int64(context, 4096, "Tokens in the model's cache");
+DEFINE_double(seconds, 45, "The most time to spend on rounds, if a comparison is not yet settled");
+DEFINE_bool(tables, false,
+            "Print the full tables in place of the verdict, as --rows, --full and Google "
+            "Benchmark's flags do");
+DEFINE_bool(calibrate, false, "Check that a tie and a gap of 1.2x are told apart on this machine");
 
 namespace bench {
 namespace {
 
-using fovea::DType;
-using fovea::Layout;
-
-constexpr Layout layouts[] = {Layout::BSHD, Layout::BHSD, Layout::BHDS};
-
-struct Cell {
-  Layout k, v;
-  Measurement attention;
-  Timing append;
-
-  double seconds() const { return attention.seconds() + append.seconds(); }
-  std::string pair() const { return format("%s/%s", fovea::name(k), fovea::name(v)); }
-};
-
-// One workload and type, in each layout pair that the type has.
-struct Line {
-  Workload shape;
-  DType dtype;
-  double error;
-  std::vector<Cell> cells;
-
-  const Cell& winner() const {
-    return *std::min_element(cells.begin(), cells.end(), [](const Cell& a, const Cell& b) {
-      return a.seconds() < b.seconds() || std::isnan(b.seconds());
-    });
+Model model_from_file() {
+  if (has_own_geometry() || given("rows") || full_run())
+    fail("--model has its own shapes: give --context, and no geometry, --rows or --full");
+  std::filesystem::path path = FLAGS_model;
+  if (std::filesystem::is_directory(path)) path /= "config.json";
+  std::ifstream file(path, std::ios::binary);
+  if (!file) fail("--model: cannot read '" + path.string() + "'; expected a config.json");
+  try {
+    return read_config(file, FLAGS_context);
+  } catch (const std::runtime_error& error) {
+    fail(path.string() + ": " + error.what());
   }
-};
-
-Line measure(const Workload& shape, DType dtype) {
-  Line line{shape, dtype, 0, {}};
-  for (const Layout k : layouts) {
-    for (const Layout v : layouts) {
-      if (fovea::detail::is_block(dtype) && (k == Layout::BHDS || v == Layout::BHDS)) continue;
-      const Measurement attention({shape, dtype, k, v});
-      line.cells.push_back({k, v, attention, attention.time_append()});
-    }
-  }
-  line.error = format_error(shape, dtype);
-  return line;
 }
 
-// One column for each layout pair.
-template <class Text>
-void print_grid(const std::string& title, const std::vector<Line>& lines, const Text& text) {
-  Table::Row keys{"K"};
-  Table::Row values{"V"};
-  for (int pair = 0; pair < 9; ++pair) {
-    keys.emplace_back(fovea::name(layouts[pair / 3]));
-    values.emplace_back(fovea::name(layouts[pair % 3]));
+Model chosen_model() {
+  if (FLAGS_context < 1) fail("--context must be 1 or more");
+  if (given("context") && (given("kv_len") || given("rows") || full_run()))
+    fail("--kv_len, --rows and --full set the length too, so they cannot go with --context");
+  Model model;
+  if (given("model")) {
+    model = model_from_file();
+  } else {
+    Workload shape = own_geometry();
+    if (given("context")) shape.kv_len = FLAGS_context;
+    model = has_own_geometry() ? Model{"Your geometry", {{shape}}, {}}
+                               : Model{"Llama 3.1 8B", {{shape, 32}}, {}};
   }
-  Table table(title, keys);
-  table.add(values);
-  for (const Line& line : lines) {
-    Table::Row row(keys.size(), "-");
-    row[0] = line.shape.name + " " + fovea::name(line.dtype);
-    for (const Cell& cell : line.cells) {
-      row[1 + 3 * static_cast<std::size_t>(cell.k) + static_cast<std::size_t>(cell.v)] =
-          text(line, cell);
-    }
-    table.add(row);
+  for (const Layers& layers : model.layers) check_sizes(layers.shape);
+  return model;
+}
+
+std::vector<Workload> shapes_for_tables(const Model& model) {
+  if (!given("model") && !given("context"))
+    return chosen_workloads({"prefill-512", "decode-1k", "decode-8k"});
+  std::vector<Workload> shapes;
+  for (const Layers& layers : model.layers) {
+    Workload w = layers.shape;
+    if (w.selected >= w.kv_len) w.selected = 0;
+    if (layers.own_cache) shapes.push_back(w);
+  }
+  return shapes;
+}
+
+void calibrate(const Model& model, const RaceLimits& limits) {
+  const Race race = race_known_gaps(model, limits);
+  const std::vector<Standing> all = race.standings();
+  const char* names[] = {"head-major", "the same again", "the same with 1.2 times the work"};
+  Table table(format("\nAfter %d rounds", race.rounds()), {"", "ratio", "quartiles", "verdict"});
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    table.add({names[i], format("%.2fx", all[i].ratio),
+               format("%.2f to %.2f", all[i].low, all[i].high),
+               all[i].place == Place::behind ? "behind" : "tied"});
   }
   table.print();
+  if (all[0].place == Place::behind || all[1].place == Place::behind ||
+      all[2].place != Place::behind)
+    fail("expected a tie and one behind: this machine is too noisy, or --seconds too short");
 }
 
-void print_formats(const std::vector<Line>& lines, const Machine& machine) {
-  Table table(
-      "Each format in its best layout. Error is relative L2 against f64 on the unrounded cache",
-      {"", "K/V", "attention ms", "append ms", "share", "bytes/token", "error"});
-  for (const Line& line : lines) {
-    const Cell& best = line.winner();
-    table.add({line.shape.name + " " + fovea::name(line.dtype), best.pair(),
-               milliseconds(best.attention.seconds()), milliseconds(best.append.seconds()),
-               best.attention.share(machine),
-               format("%.0f", bytes_per_token(line.shape, line.dtype)),
-               format("%.1e", line.error)});
-  }
-  table.print();
-}
-
-void run() {
+void give_verdict(const Model& model, const RaceLimits& limits) {
+  const Verdict verdict = reach_verdict(model, limits);
   const Machine machine;
-  std::vector<Line> lines;
-  for (const Workload& shape : chosen_workloads({"prefill-512", "decode-1k", "decode-8k"})) {
-    for (const DType dtype :
-         chosen_types(full_run() ? "f32,f16,bf16,i8,fp8_e4m3,q8_0,q5_1,q5_0,q4_1,q4_0,iq4_nl"
-                                 : "f32,f16,q8_0")) {
-      if (fovea::detail::is_block(dtype) && shape.head_dim % 32 != 0) {
-        std::printf("%s is left out: it needs a head dim that is a multiple of 32\n",
-                    fovea::name(dtype));
-      } else {
-        lines.push_back(measure(shape, dtype));
-      }
-    }
-  }
+  std::optional<Sweep> sweep;
+  if (saves_results()) sweep.emplace(verdict);
   run_timings();
-
   machine.print();
-  print_grid("Attention, ms", lines,
-             [](const Line&, const Cell& c) { return milliseconds(c.attention.seconds()); });
-  print_grid("Attention, share of the limit", lines,
-             [&](const Line&, const Cell& c) { return c.attention.share(machine); });
-  print_grid("Append of the same tokens, ms", lines,
-             [](const Line&, const Cell& c) { return milliseconds(c.append.seconds()); });
-  print_formats(lines, machine);
-  print_grid("Which layout? Attention plus append, relative to the [best], which is in ms", lines,
-             [](const Line& line, const Cell& c) {
-               if (&c == &line.winner()) return "[" + milliseconds(c.seconds()) + "]";
-               return std::isnan(c.seconds())
-                          ? "-"
-                          : format("%.2fx", c.seconds() / line.winner().seconds());
-             });
+  print_verdict(verdict);
+  if (sweep) sweep->record(machine);
+}
+
+void run(bool has_benchmark_flags) {
+  if (!(FLAGS_seconds > 0)) fail("--seconds must be more than 0");
+  // The least rounds spread each race over several seconds.
+  const RaceLimits limits{std::max(rounds(), 16), FLAGS_seconds};
+  const Model model = chosen_model();
+  if (FLAGS_calibrate) return calibrate(model, limits);
+  if (FLAGS_tables || given("rows") || full_run() || has_benchmark_flags)
+    return print_tables(shapes_for_tables(model));
+  give_verdict(model, limits);
 }
 
 }  // namespace
 }  // namespace bench
 
 int main(int argc, char** argv) {
-  bench::initialize(argc, argv, "Times attention and append in every pair of K and V layouts.");
-  bench::run();
+  const bool has_benchmark_flags = std::any_of(argv, argv + argc, [](std::string_view argument) {
+    return argument.rfind("--benchmark_", 0) == 0;
+  });
+  return bench::run_program(argc, argv, "Says which K and V layouts to use, in each format.",
+                            [&] { bench::run(has_benchmark_flags); });
 }

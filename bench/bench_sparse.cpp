@@ -59,7 +59,8 @@ class Indexer {
     const double flops = Workload{"", heads, 1, dim, q_len_, kv_len_}.flops() / 2;
     const bool fast = chosen_precision() == fovea::Precision::fast;
     return {name_, milliseconds(seconds()),
-            fast ? "fast" : machine.share(flops, static_cast<double>(bytes()), seconds())};
+            fast ? "fast"
+                 : share_of_limit(machine.floor(flops, static_cast<double>(bytes())), seconds())};
   }
 
  private:
@@ -168,6 +169,6 @@ void run() {
 }  // namespace bench
 
 int main(int argc, char** argv) {
-  bench::initialize(argc, argv, "Times latent attention, selected keys and the indexer.");
-  bench::run();
+  return bench::run_program(argc, argv, "Times latent attention, selected keys and the indexer.",
+                            bench::run);
 }

@@ -57,6 +57,7 @@ gtest_discover_tests(fovea_typed_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT
 
 if(NOT FOVEA_TEST_SLICE AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(cuda)
+  add_subdirectory(../bench/tests bench)
 endif()
 
 function(add_compile_test name source)

@@ -17,7 +17,8 @@ DEFINE_string(types, "",
               "Comma-separated cache types: f32, f16, bf16, i8, fp8_e4m3, q8_0, q5_1, q5_0, q4_1, "
               "q4_0, iq4_nl");
 
-DEFINE_string(precision, "exact", "exact or fast");
+DEFINE_string(precision, "",
+              "exact or fast. Default: exact, but fast for the quantized formats of a verdict");
 
 namespace bench {
 namespace {
@@ -56,7 +57,8 @@ class Call {
     } else if (w_.causal) {
       options_.mask = fovea::Mask::sliding_window(w_.window > 0 ? w_.window : w_.kv_len);
     }
-    const double used = static_cast<double>(w_.batch * keys_read()) * bytes_per_token(w_, c_.dtype);
+    const double used =
+        static_cast<double>(w_.batch * w_.keys_read()) * bytes_per_token(w_, c_.dtype);
     // A call that reuses each key 256 times is bound by arithmetic wherever its cache is.
     const bool few_queries = w_.q_len * w_.q_heads < 256 * w_.kv_heads;
     const double wanted = few_queries ? std::ceil(rotation_bytes / used) : 1;
@@ -67,10 +69,6 @@ class Call {
   }
 
   const Case& description() const { return c_; }
-  int64_t keys_read() const {
-    const int64_t visible = w_.kv_len - w_.first_key(0);
-    return w_.selected > 0 ? std::min(w_.selected * w_.q_len, visible) : visible;
-  }
 
   Cache next_cache() const {
     const int64_t copy = ++rotation % copies_;
@@ -86,7 +84,7 @@ class Call {
   fovea::Plan plan(const Cache& cache) const {
     fovea::Options options = options_;
     if (w_.selected > 0) options.selection = selection();
-    return fovea::detail::make_plan(c_.kernel.backend, tokens(w_.q_heads), cache, output(), options,
+    return fovea::detail::make_plan(c_.kernel.backend, queries(), cache, output(), options,
                                     executor().workers(), fovea::Phases::two);
   }
 
@@ -98,9 +96,29 @@ class Call {
     require(fovea::detail::execute(fovea::detail::contents_of(made), threads));
   }
 
-  void append() const {
-    const AnyView source = tokens(w_.kv_heads, std::min(w_.q_len, w_.kv_len));
-    require(append_both(next_cache(), source, source, *options_.kv_len - source.extents()[1]));
+  void write(const Cache& cache, const AnyView& k, const AnyView& v, int64_t position) const {
+    require(w_.latent_dim > 0 ? append_one(cache.k, k, position)
+                              : append_both(cache, k, v, position));
+  }
+
+  // The call's own tokens.
+  void append(const Cache& cache) const {
+    const int64_t count = std::min(w_.q_len, w_.kv_len);
+    const auto source = [&](int64_t dim) {
+      return fovea::view<fovea::BSHD>(inputs(), {w_.batch, count, w_.kv_heads, dim});
+    };
+    write(cache, source(w_.head_dim), source(w_.value_dim()), *options_.kv_len - count);
+  }
+
+  void check() const {
+    static int checked = 0;
+    if (checked++ == 0) std::cerr << "checking each case against the reference ";
+    show_progress();
+    const Cache cache = next_cache();
+    attend(cache);
+    const double error = error_against(cache);
+    if (!(error <= (c_.precision == fovea::Precision::fast ? 2e-2 : 1e-5)))
+      fail(c_.name() + format(" is wrong: relative error %g", error));
   }
 
   // Of seeded rows of the last output, against the reference on `cache`.
@@ -133,15 +151,15 @@ class Call {
   int64_t cache_rows() const { return cache_batch() * w_.kv_heads * cache_slots(); }
   int64_t elements() const { return cache_rows() * w_.head_dim; }
 
-  // The first `dim` features.
+  // A latent V is the first `dim` features of K.
   Scaled tensor(Layout layout, int64_t index, int64_t dim) const {
     const auto extents = [&](int64_t features) {
       return reference::in_layout(layout, cache_batch(), w_.kv_heads, cache_slots(), features);
     };
     const int64_t bytes = bytes_of(c_.dtype, elements());
-    const AnyView codes =
-        fovea::view(pool_of(c_.dtype, 2 * copies_ * bytes) + index * bytes, c_.dtype, layout,
-                    extents(dim), fovea::detail::packed_strides(extents(w_.head_dim)));
+    const AnyView codes = fovea::view(
+        pool_of(c_.dtype, 2 * copies_ * bytes) + index * bytes, c_.dtype, layout, extents(dim),
+        fovea::detail::packed_strides(extents(w_.latent_dim > 0 ? w_.head_dim : dim)));
     if (c_.dtype == DType::fp8_e4m3)
       return {codes, fovea::view<fovea::BHSD>(&tensor_scale, {1, 1, 1, 1})};
     if (c_.dtype != DType::i8) return {codes, {}};
@@ -152,9 +170,10 @@ class Call {
                         extents(1))};
   }
 
-  AnyView tokens(int64_t heads, int64_t count = 0) const {
-    return fovea::view<fovea::BSHD>(pool_of_inputs(w_.batch * w_.q_len * w_.q_heads * w_.head_dim),
-                                    {w_.batch, count > 0 ? count : w_.q_len, heads, w_.head_dim});
+  float* inputs() const { return pool_of_inputs(w_.batch * w_.q_len * w_.q_heads * w_.head_dim); }
+
+  AnyView queries() const {
+    return fovea::view<fovea::BSHD>(inputs(), {w_.batch, w_.q_len, w_.q_heads, w_.head_dim});
   }
 
   AnyView output() const {
@@ -219,8 +238,8 @@ class Call {
       seen.push_back(&key);
       biases.push_back(bias(row.token, j));
     }
-    return reference::attend(reference::read_row(tokens(w_.q_heads), row), seen, biases,
-                             w_.value_dim(), {1 / std::sqrt(w_.head_dim), 0, {}})
+    return reference::attend(reference::read_row(queries(), row), seen, biases, w_.value_dim(),
+                             {1 / std::sqrt(w_.head_dim), 0, {}})
         .out;
   }
 
@@ -251,7 +270,18 @@ std::string Case::name() const {
          (precision == fovea::Precision::fast ? "/fast" : "");
 }
 
-fovea::Precision chosen_precision() {
+double Case::floor(const Machine& machine) const {
+  return machine.floor(
+      precision == fovea::Precision::fast ? 0 : shape.flops(),
+      static_cast<double>(shape.batch * shape.keys_read()) * bytes_per_token(shape, dtype));
+}
+
+const char* name(fovea::Precision precision) {
+  return precision == fovea::Precision::fast ? "fast" : "exact";
+}
+
+fovea::Precision chosen_precision(fovea::Precision fallback) {
+  if (!given("precision")) return fallback;
   if (FLAGS_precision == "exact") return fovea::Precision::exact;
   if (FLAGS_precision != "fast")
     fail("--precision is '" + FLAGS_precision + "'; expected exact or fast");
@@ -276,45 +306,43 @@ std::vector<DType> chosen_types(const std::string& fallback) {
 
 double bytes_per_token(const Workload& shape, DType dtype) {
   const int64_t sides = dtype == DType::i8 ? 5 : 0;
-  return static_cast<double>((shape.latent_dim > 0 ? 1 : 2) * shape.kv_heads *
-                             (bytes_of(dtype, shape.head_dim) + sides));
+  const auto row = [&](int64_t dim) { return bytes_of(dtype, dim) + sides; };
+  return static_cast<double>(
+      shape.kv_heads * (row(shape.head_dim) + (shape.latent_dim > 0 ? 0 : row(shape.value_dim()))));
 }
 
-double format_error(const Workload& shape, DType dtype) {
-  const Call exact({shape, DType::f32});
-  const Call rounded({shape, dtype});
-  const Cache original = exact.next_cache();
-  if (dtype == DType::f32) {
-    exact.attend(original);
-    return exact.error_against(original);
-  }
-  const Cache stored = rounded.next_cache();
-  require(append_both(stored, original.k.codes, original.v.codes, 0));
+double format_error(const Workload& shape, DType dtype, fovea::Precision precision) {
+  Case description{shape, dtype};
+  description.precision = precision;
+  if (shape.selected >= shape.kv_len) description.shape.selected = 0;
+  const Call rounded(description);
+  const Cache original = Call({description.shape, DType::f32}).next_cache();
+  const Cache stored = dtype == DType::f32 ? original : rounded.next_cache();
+  if (dtype != DType::f32) rounded.write(stored, original.k.codes, original.v.codes, 0);
   rounded.attend(stored);
   return rounded.error_against(original);
+}
+
+std::function<void()> checked_step(const Case& description, bool appends) {
+  const auto call = std::make_shared<Call>(description);
+  call->check();
+  return [call, appends] {
+    const Cache cache = call->next_cache();
+    if (appends) call->append(cache);
+    call->attend(cache);
+  };
 }
 
 Measurement::Measurement(const Case& description)
     : call_(std::make_shared<Call>(description)),
       timing_(description.name(), [call = call_] { call->attend(call->next_cache()); }) {
-  static int checked = 0;
-  std::cerr << (checked++ == 0     ? "checking each case against the reference ."
-                : checked % 8 == 0 ? "."
-                                   : "");
-  const Cache cache = call_->next_cache();
-  call_->attend(cache);
-  const double error = call_->error_against(cache);
-  if (error > (description.precision == fovea::Precision::fast ? 2e-2 : 1e-5))
-    fail(description.name() + format(" is wrong: relative error %g", error));
+  call_->check();
 }
 
 std::string Measurement::share(const Machine& machine) const {
   const Case& c = call_->description();
-  // Its limit is not the FMA peak.
-  if (c.precision == fovea::Precision::fast) return "fast";
-  const double bytes =
-      static_cast<double>(c.shape.batch * call_->keys_read()) * bytes_per_token(c.shape, c.dtype);
-  return machine.share(c.shape.flops(), bytes, seconds());
+  return c.precision == fovea::Precision::fast ? "fast"
+                                               : share_of_limit(c.floor(machine), seconds());
 }
 
 std::string Measurement::summary(const Machine& machine) const {
@@ -322,7 +350,8 @@ std::string Measurement::summary(const Machine& machine) const {
 }
 
 Timing Measurement::time_append() const {
-  return {call_->description().name() + "/append", [call = call_] { call->append(); }};
+  return {call_->description().name() + "/append",
+          [call = call_] { call->append(call->next_cache()); }};
 }
 
 Timing Measurement::time_planning() const {

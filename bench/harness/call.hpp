@@ -15,7 +15,8 @@ namespace bench {
 enum class Storage { linear, ring, paged };
 
 // What --precision names.
-fovea::Precision chosen_precision();
+fovea::Precision chosen_precision(fovea::Precision fallback = fovea::Precision::exact);
+const char* name(fovea::Precision precision);
 
 struct Case {
   Workload shape;
@@ -29,6 +30,8 @@ struct Case {
   fovea::Precision precision = chosen_precision();
 
   std::string name() const;
+  // In the fast precision, whose limit is not the FMA peak, only the reads count.
+  double floor(const Machine& machine) const;
 };
 
 // The types that --types names.
@@ -38,7 +41,10 @@ std::vector<fovea::DType> chosen_types(const std::string& fallback);
 double bytes_per_token(const Workload& shape, fovea::DType dtype);
 
 // What the format costs: the relative L2 error against f64 attention on the unrounded K and V.
-double format_error(const Workload& shape, fovea::DType dtype);
+double format_error(const Workload& shape, fovea::DType dtype, fovea::Precision precision);
+
+// Checks a case against the reference, and returns what a layer does: append, then attention.
+std::function<void()> checked_step(const Case& description, bool appends);
 
 class Call;
 

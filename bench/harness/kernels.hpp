@@ -31,7 +31,8 @@ double plain_eigen_gemm();
 
 fovea::Status append_both(const Cache& cache, const fovea::AnyView& k, const fovea::AnyView& v,
                           std::int64_t position);
-fovea::Status append_one(const Scaled& target, const fovea::AnyView& source);
+fovea::Status append_one(const Scaled& target, const fovea::AnyView& source,
+                         std::int64_t position = 0);
 fovea::Status select_top(const fovea::AnyView& q, const fovea::AnyView& weights,
                          const fovea::AnyView& keys, const fovea::AnyView& selection,
                          fovea::Precision precision);

@@ -12,6 +12,7 @@
 #include "fovea/isa/vectors.hpp"
 #include "harness/kernels.hpp"
 #include "harness/pool.hpp"
+#include "harness/results.hpp"
 #include "harness/table.hpp"
 
 namespace bench {
@@ -116,18 +117,23 @@ double Machine::bytes_per_second() const {
   return rotation_bytes / seconds;
 }
 
-std::string Machine::share(double flops, double bytes, double seconds) const {
-  const double value = std::max(flops / flops_per_second(), bytes / bytes_per_second()) / seconds;
-  if (std::isnan(value)) return "-";
-  return value > 1.05 ? "FAILED" : format("%.2f", value);
+double Machine::floor(double flops, double bytes) const {
+  return std::max(flops / flops_per_second(), bytes / bytes_per_second());
 }
 
 void Machine::print() const {
-  std::printf("\nFovea " FOVEA_BENCH_BUILD
-              "\n%s, %s, %d threads: FMA peak %.0f GFLOP/s, memory reads %.1f GB/s\n",
-              cpu_name().c_str(), native_isa(), executor().workers(), flops_per_second() / 1e9,
-              bytes_per_second() / 1e9);
-  std::printf("share = floor / time. FAILED marks a share above 1.05: a failed measurement.\n");
+  const std::string text =
+      "Fovea " FOVEA_BENCH_BUILD ", on " + cpu_name() +
+      format("\n%s, %d threads: FMA peak %.0f GFLOP/s, memory reads %.1f GB/s", native_isa(),
+             executor().workers(), flops_per_second() / 1e9, bytes_per_second() / 1e9);
+  record_text("machine", text);
+  std::printf("\n%s\n", text.c_str());
+}
+
+std::string share_of_limit(double floor, double seconds) {
+  const double value = floor / seconds;
+  if (std::isnan(value)) return "-";
+  return value > 1.05 ? "FAILED" : format("%.2f", value);
 }
 
 }  // namespace bench

@@ -15,9 +15,8 @@ class Machine {
   double flops_per_second() const;
   double bytes_per_second() const;
 
-  // floor / seconds, where the floor is the longer of the arithmetic at peak and the reads at
-  // full bandwidth. No honest time is below its floor, so above 1.05 this says "FAILED".
-  std::string share(double flops, double bytes, double seconds) const;
+  // The least time: the longer of the arithmetic at peak and the reads at full bandwidth.
+  double floor(double flops, double bytes) const;
 
   void print() const;
 
@@ -25,5 +24,8 @@ class Machine {
   Timing peak_;
   std::vector<Timing> reads_;
 };
+
+// floor / seconds. No honest time is below its floor, so above 1.05 this says "FAILED".
+std::string share_of_limit(double floor, double seconds);
 
 }  // namespace bench

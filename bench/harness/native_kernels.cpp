@@ -16,8 +16,9 @@ fovea::Status append_both(const Cache& cache, const fovea::AnyView& k, const fov
   return fovea::append(cache, k, v, position);
 }
 
-fovea::Status append_one(const Scaled& target, const fovea::AnyView& source) {
-  return fovea::append(target, source, 0);
+fovea::Status append_one(const Scaled& target, const fovea::AnyView& source,
+                         std::int64_t position) {
+  return fovea::append(target, source, position);
 }
 
 fovea::Status select_top(const fovea::AnyView& q, const fovea::AnyView& weights,

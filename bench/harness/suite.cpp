@@ -12,9 +12,13 @@
 #include <thread>
 #include <vector>
 
+#include "harness/results.hpp"
+
 DEFINE_int32(threads, static_cast<int>(std::clamp(std::thread::hardware_concurrency(), 1U, 4U)),
              "Worker threads");
-DEFINE_int32(rounds, 5, "Times that each case is measured, in a random order. The best one counts");
+DEFINE_int32(
+    rounds, 5,
+    "Times that each case is measured, in a random order. In a table, the best one counts");
 
 namespace bench {
 namespace {
@@ -34,6 +38,8 @@ class Progress : public benchmark::BenchmarkReporter {
   }
 };
 
+}  // namespace
+
 void show_progress() {
   using Clock = std::chrono::steady_clock;
   static Clock::time_point shown = Clock::now();
@@ -42,9 +48,7 @@ void show_progress() {
   std::cerr << '.';
 }
 
-}  // namespace
-
-void initialize(int argc, char** argv, const char* purpose) {
+int run_program(int argc, char** argv, const char* purpose, const std::function<void()>& program) {
   gflags::SetUsageMessage(purpose);
   // A default that the user's own flags, which come later, can override.
   std::string interleave = "--benchmark_enable_random_interleaving=true";
@@ -57,7 +61,13 @@ void initialize(int argc, char** argv, const char* purpose) {
   gflags::ParseCommandLineFlags(&count, &rest, true);
   if (count > 1) fail(std::string("unexpected argument '") + rest[1] + "'; see --help");
   if (FLAGS_threads < 1 || FLAGS_rounds < 1) fail("--threads and --rounds must be 1 or more");
+  saves_results();
+  program();
+  save_results();
+  return 0;
 }
+
+bool given(const char* flag) { return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default; }
 
 void fail(const std::string& message) {
   std::cerr << "\nerror: " << message << '\n';

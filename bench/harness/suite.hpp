@@ -8,8 +8,14 @@
 
 namespace bench {
 
-// Parses the flags, ours and Google Benchmark's.
-void initialize(int argc, char** argv, const char* purpose);
+// Parses the flags, ours and Google Benchmark's, runs `program`, and saves its results.
+int run_program(int argc, char** argv, const char* purpose, const std::function<void()>& program);
+
+// Whether the command line has this flag.
+bool given(const char* flag);
+
+// Prints a dot, at most once a second.
+void show_progress();
 
 [[noreturn]] void fail(const std::string& message);
 

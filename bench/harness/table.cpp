@@ -7,6 +7,8 @@
 #include <iomanip>
 #include <iostream>
 
+#include "harness/results.hpp"
+
 namespace bench {
 
 std::string format(const char* pattern, ...) {
@@ -31,7 +33,8 @@ void Table::print() const {
     for (std::size_t i = 0; i < row.size(); ++i)
       widths.at(i) = std::max(widths.at(i), row[i].size());
   }
-  std::cout << '\n' << title_ << "\n\n";
+  record_table(title_, rows_);
+  std::cout << '\n' << title_ << (title_.empty() ? "" : "\n");
   for (const Row& row : rows_) {
     for (std::size_t i = 0; i < row.size(); ++i) {
       std::cout << (i == 0 ? std::left : std::right) << std::setw(static_cast<int>(widths[i] + 2))

@@ -37,17 +37,22 @@ const std::vector<Workload>& all_workloads() {
   return rows;
 }
 
+}  // namespace
+
 bool has_own_geometry() {
   const auto flags = {"q_heads", "kv_heads", "head_dim", "q_len",
                       "kv_len",  "capacity", "window",   "causal"};
-  return std::any_of(flags.begin(), flags.end(), [](const char* flag) {
-    return !gflags::GetCommandLineFlagInfoOrDie(flag).is_default;
-  });
+  return std::any_of(flags.begin(), flags.end(), given);
 }
 
 Workload own_geometry() {
   Workload w{"yours",      FLAGS_q_heads, FLAGS_kv_heads, FLAGS_head_dim, FLAGS_q_len,
              FLAGS_kv_len, FLAGS_causal,  FLAGS_window,   FLAGS_capacity};
+  check_sizes(w);
+  return w;
+}
+
+void check_sizes(const Workload& w) {
   const auto sizes = {w.q_heads, w.kv_heads, w.head_dim, w.q_len, w.kv_len, w.slots()};
   if (std::min(sizes) < 1 || w.window < 0 || w.capacity < 0) {
     fail("heads, head dim and lengths must be 1 or more, and --window and --capacity 0 or more");
@@ -60,10 +65,8 @@ Workload own_geometry() {
     fail("a tensor of this geometry has over 2^30 elements");
   }
   if (w.window > 0 && !w.causal) fail("--window is causal, so it cannot go with --nocausal");
-  return w;
+  if (w.slots() < w.kv_len) fail("--capacity is less than the tokens in the cache");
 }
-
-}  // namespace
 
 int64_t Workload::first_key(int64_t i) const {
   return window > 0 ? std::max<int64_t>(end_key(i) - window, 0) : 0;
@@ -73,9 +76,15 @@ int64_t Workload::end_key(int64_t i) const {
   return causal ? std::max<int64_t>(kv_len - q_len + i + 1, 0) : kv_len;
 }
 
+int64_t Workload::keys_read() const {
+  const int64_t visible = kv_len - first_key(0);
+  return selected > 0 ? std::min(selected * q_len, visible) : visible;
+}
+
 double Workload::flops() const {
   int64_t pairs = 0;
-  for (int64_t i = 0; i < q_len; ++i) pairs += selected > 0 ? selected : end_key(i) - first_key(i);
+  for (int64_t i = 0; i < q_len; ++i)
+    pairs += std::min(selected > 0 ? selected : kv_len, end_key(i) - first_key(i));
   return 2 * static_cast<double>(batch * (head_dim + value_dim()) * q_heads) *
          static_cast<double>(pairs);
 }

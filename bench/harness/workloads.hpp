@@ -19,17 +19,28 @@ struct Workload {
   int64_t latent_dim = 0;  // if not 0, V is so many of K's first features
   int64_t selected = 0;    // if not 0, each query sees only so many keys, in random runs
   int64_t run = 1;
+  int64_t narrow_dim = 0;  // if not 0, V is a tensor of its own with fewer features than K
 
-  int64_t value_dim() const { return latent_dim > 0 ? latent_dim : head_dim; }
+  int64_t value_dim() const {
+    return latent_dim > 0 ? latent_dim : narrow_dim > 0 ? narrow_dim : head_dim;
+  }
   int64_t slots() const { return capacity > 0 ? capacity : kv_len; }
   // The first key that query `i` sees, and the one after its last.
   int64_t first_key(int64_t i) const;
   int64_t end_key(int64_t i) const;
+  int64_t keys_read() const;
   // Only visible pairs count.
   double flops() const;
 };
 
 const Workload& workload(const std::string& name);
+
+// From --q_heads and the like.
+bool has_own_geometry();
+Workload own_geometry();
+
+// Fails unless the shape makes sense and fits in memory.
+void check_sizes(const Workload& shape);
 
 // What the flags ask for: the user's own geometry, the named rows, all of them with --full, or
 // else `quick`.

@@ -1,8 +1,10 @@
 """Times each engine's attention in turn, round after round, and reports the best of each."""
 
 import argparse
+import os
 import platform
 import random
+import re
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -13,18 +15,41 @@ import numpy as np
 
 from .case import TYPE_BYTES, Case, all_cases, expected_output, make_inputs
 from .process import EngineError, EngineProcess
-from .report import OURS, Result, Run, write_report
+from .report import EXACT, FAST, OURS, Result, Run, write_report
 
-# Each name's module in engines/, and its environment, build/venv-NAME.
-ENGINES = {
-    OURS: ("fovea", "peers"),
-    "PyTorch": ("pytorch", "peers"),
-    "ONNX Runtime": ("onnxruntime", "peers"),
-    "OpenVINO": ("openvino", "peers"),
-    "ExecuTorch": ("executorch", "executorch"),
-    "zentorch": ("zentorch", "zentorch"),
-    "ggml": ("ggml", "llama"),
-}
+# Its module in engines/, its environment, build/venv-NAME, and its environment variables.
+Engine = tuple[str, str, dict[str, str]]
+
+
+def ggml(library: Path) -> Engine:
+    return "ggml", "peers", {"GGML_LIBRARY": str(library)}
+
+
+def installed_engines() -> dict[str, Engine]:
+    packaged = Path("build/venv-llama/lib").glob("*/site-packages/llama_cpp/lib/libggml-cpu.*")
+    return {
+        EXACT: ("fovea", "peers", {"FOVEA_PRECISION": "exact"}),
+        FAST: ("fovea", "peers", {"FOVEA_PRECISION": "fast"}),
+        "PyTorch": ("pytorch", "peers", {}),
+        "ONNX Runtime": ("onnxruntime", "peers", {}),
+        "OpenVINO": ("openvino", "peers", {}),
+        "ExecuTorch": ("executorch", "executorch", {}),
+        "zentorch": ("zentorch", "zentorch", {}),
+        "ggml": ggml(max(packaged, default=Path("libggml-cpu.so")).absolute()),
+    }
+
+
+def users_path(text: str) -> Path:
+    return Path(os.environ.get("FOVEA_CALLER", "."), os.path.expanduser(text)).absolute()
+
+
+def users_ggml(text: str) -> tuple[str, Engine]:
+    name, _, path = text.partition("=")
+    if not re.fullmatch(r"[\w .+-]+", name) or name in installed_engines() or not path:
+        raise argparse.ArgumentTypeError("expected NAME=LIBRARY, with a new and plain NAME")
+    if not users_path(path).is_file():
+        raise argparse.ArgumentTypeError(f"{path!r} is not a file")
+    return name, ggml(users_path(path))
 
 
 def measure(case: Case, engines: dict[str, EngineProcess], run: Run) -> dict[str, Result]:
@@ -43,11 +68,11 @@ def measure(case: Case, engines: dict[str, EngineProcess], run: Run) -> dict[str
             run.failures += [f"{name}, {case.name} {case.dtype}: {line}" for line in failures]
     for turn in range(run.rounds):
         random.shuffle(results)
-        fastest = min((r.seconds for name, r in results if name != OURS), default=0.0)
+        fastest = min((r.seconds for name, r in results if name not in OURS), default=0.0)
         for name, result in list(results):
             # Slow paths that cannot be the fastest peer would take most of the run.
             enough = max(2 * fastest, 0.1) if turn > 0 else max(4 * fastest, 1.0)
-            if name != OURS and result.seconds > enough:
+            if name not in OURS and result.seconds > enough:
                 continue
             try:
                 seconds = engines[name].ask("time", result.path)
@@ -67,7 +92,17 @@ def main() -> None:
     parser.add_argument("--types", nargs="+", choices=list(TYPE_BYTES), default=list(TYPE_BYTES))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--out", type=Path, help="docs/peers for a full run, else build/peers")
+    parser.add_argument(
+        "--out", type=users_path, help="docs/peers for a full run, else build/peers"
+    )
+    parser.add_argument(
+        "--ggml",
+        type=users_ggml,
+        action="append",
+        default=[],
+        metavar="NAME=LIBRARY",
+        help="one more column, for a ggml or a fork that you built: its libggml-cpu or libggml",
+    )
     flags = parser.parse_args()
     if min(flags.threads, flags.rounds) < 1:
         parser.error("--threads and --rounds must be 1 or more")
@@ -78,9 +113,11 @@ def main() -> None:
     run = Run(f"{name}, model {cpu.get('model')})", flags.threads, flags.rounds)
     with ExitStack() as cleanup:
         started = {}
-        for name, (module, environment) in ENGINES.items():
+        for name, (module, venv, variables) in (installed_engines() | dict(flags.ggml)).items():
             try:
-                engine = EngineProcess(module, f"build/venv-{environment}/bin/python", run.threads)
+                engine = EngineProcess(
+                    module, f"build/venv-{venv}/bin/python", run.threads, variables
+                )
                 cleanup.callback(engine.close)
                 run.versions[name], types = engine.ask("start")
                 started[name] = (engine, types)
@@ -92,7 +129,7 @@ def main() -> None:
                 name: engine for name, (engine, types) in started.items() if case.dtype in types
             }
             results = run.results[f"{case.name} {case.dtype}"] = measure(case, able, run)
-            if OURS not in results:
+            if EXACT not in results:
                 sys.exit("\n".join(run.failures))
     write_report(run, flags.out or Path("docs/peers" if chosen == cases else "build/peers"))
 

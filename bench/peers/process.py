@@ -15,15 +15,16 @@ PATIENCE_SECONDS = 40
 
 
 class EngineProcess:
-    def __init__(self, module: str, python: str, threads: int) -> None:
-        self.settings = (module, python, threads)
+    def __init__(self, module: str, python: str, threads: int, variables: dict[str, str]) -> None:
+        self.settings = (module, python, threads, variables)
         self._launch()
 
     def _launch(self) -> None:
-        module, python, threads = self.settings
+        module, python, threads, variables = self.settings
         self.connection, theirs = Pipe()
         environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
         environment |= {"OMP_NUM_THREADS": str(threads), "OPENVINO_TELEMETRY_OPTOUT": "1"}
+        environment |= variables
         command = [python, "-m", "peers.worker", module, str(threads), str(theirs.fileno())]
         try:
             self.process = subprocess.Popen(command, env=environment, pass_fds=[theirs.fileno()])

@@ -9,7 +9,9 @@ import matplotlib
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-OURS = "Fovea"
+EXACT, FAST = OURS = "Fovea", "Fovea, fast"
+# Errors under this are all f32's own rounding, and count as equal.
+F32_ROUNDING = 1e-5
 
 METHOD = """## Method
 
@@ -20,12 +22,17 @@ METHOD = """## Method
   Over 1 s and four times as long, its first call is its time.
 - All get the same stored values, and calls with few queries rotate over 256 MiB of caches. An error
   includes the rounding of the engine's output type.
-- Fovea is called from Python, like the others, on a head-major cache. It uses the fast precision on
-  q8_0 only, where ggml rounds the query too.
+- A ratio compares Fovea with a peer at an error no worse than that peer's; errors under 1e-5, which
+  are f32's own rounding, count as equal. The least ratio over the peers is shown. So the fast
+  precision, which is timed on q8_0, counts only where it is as accurate as the peer.
+- Fovea is called from Python, like the others, on a head-major cache.
+- Each ggml runs llama.cpp's two graphs in two layouts, with a mask padded as llama.cpp's is, and
+  also with none where no key is hidden. "ggml" is llama-cpp-python's, compiled for this CPU.
+  `--ggml NAME=LIBRARY` adds a build of your own, such as ik_llama.cpp's `libggml.so`.
 - ONNX Runtime's GroupQueryAttention and OpenVINO's PagedAttention also append the new tokens.
 - ExecuTorch is its wheel, whose build may leave ATen's wider vectors off. Without AVX-512, zentorch
   calls PyTorch's kernel.
-- ik_llama.cpp is not measured: it has no package. Nor is FlexAttention, which needs compiling."""
+- FlexAttention is not measured: it needs compiling."""
 
 
 @dataclass
@@ -33,6 +40,25 @@ class Result:
     path: str
     seconds: float
     error: float  # relative L2, against f64 on the stored values
+
+
+@dataclass
+class Margin:
+    ratio: float  # the peer's time over Fovea's
+    peer: str
+    our_error: float
+    peer_error: float
+
+    def __str__(self) -> str:
+        return f"{self.ratio:.2f}x {self.peer} ({self.our_error:.0e}; {self.peer_error:.0e})"
+
+
+def _margin(results: dict[str, Result], peer: str) -> Margin:
+    theirs, ours = results[peer], results[EXACT]
+    fast = results.get(FAST, ours)
+    if fast.error <= max(theirs.error, F32_ROUNDING) and fast.seconds < ours.seconds:
+        ours = fast
+    return Margin(theirs.seconds / ours.seconds, peer, ours.error, theirs.error)
 
 
 @dataclass
@@ -45,15 +71,25 @@ class Run:
     results: dict[str, dict[str, Result]] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
 
-    def margins(self) -> dict[str, tuple[float, str]]:
-        """For each case that a peer ran: the fastest peer's time over Fovea's, and its name."""
-        return {
-            case: min(
-                (r.seconds / by[OURS].seconds, name) for name, r in by.items() if name != OURS
-            )
-            for case, by in self.results.items()
-            if len(by) > 1
-        }
+    def margins(self, least_peers: int = 1) -> dict[str, Margin]:
+        """Over the nearest peer, for each case that so many peers ran."""
+        found = {}
+        for case, results in self.results.items():
+            each = [_margin(results, name) for name in results if name not in OURS]
+            if len(each) >= least_peers:
+                found[case] = min(each, key=lambda margin: margin.ratio)
+        return found
+
+
+def _means(run: Run) -> str:
+    by_type: dict[str, list[float]] = {}
+    for case, margin in run.margins(least_peers=2).items():
+        by_type.setdefault(case.split()[1], []).append(margin.ratio)
+    rows = [
+        [dtype, len(ratios), f"{geometric_mean(ratios):.2f}x", f"{min(ratios):.2f}x"]
+        for dtype, ratios in by_type.items()
+    ]
+    return str(tabulate(rows, ["Cache", "Workloads", "Geometric mean", "Least"], "github"))
 
 
 def _table(run: Run) -> str:
@@ -61,25 +97,25 @@ def _table(run: Run) -> str:
     rows = []
     for case, results in run.results.items():
         cells = {name: f"{r.seconds * 1e3:.4g} ({r.error:.0e})" for name, r in results.items()}
-        margin = "{:.2f}x {}".format(*margins[case]) if case in margins else "-"
+        margin = str(margins.get(case, "-"))
         rows.append([case, margin, *(cells.get(name, "-") for name in run.versions)])
     parts = [
         "# Fovea beside its peers",
         f"Written by `./dev peers`. {run.cpu}, {run.threads} threads, best of {run.rounds} rounds.",
         ", ".join(f"{name} ({version})" for name, version in run.versions.items()) + ".",
+        "Fovea's speed over the nearest peer's, where at least two peers have the cache type:",
+        _means(run),
         "Milliseconds for one call, and the relative L2 error against f64. A dash is a type that "
         "the engine lacks, unless a failure is listed below.",
-        tabulate(rows, ["", "over the fastest peer", *run.versions], "github"),
+        tabulate(rows, ["", "Ratio (our error; the peer's)", *run.versions], "github"),
     ]
-    if ratios := [ratio for ratio, _ in margins.values()]:
-        parts.append(f"Geometric mean {geometric_mean(ratios):.2f}x; least {min(ratios):.2f}x.")
     if run.failures:
         parts += ["## Could not be run", "\n".join(f"- {line}" for line in run.failures)]
     return "\n\n".join([*parts, METHOD]) + "\n"
 
 
 def _draw_chart(run: Run, file: Path) -> None:
-    margins = {tuple(case.split()): ratio for case, (ratio, _) in run.margins().items()}
+    margins = {tuple(case.split()): margin.ratio for case, margin in run.margins().items()}
     rows, types = (list(dict.fromkeys(case[i] for case in margins)) for i in range(2))
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     axes = figure.subplots()
@@ -90,11 +126,11 @@ def _draw_chart(run: Run, file: Path) -> None:
         axes.bar_label(axes.bar(places, heights, width, label=dtype), fmt="%.1f", fontsize=7)
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(range(len(rows)), rows, fontsize=8)
-    axes.set_ylabel("speed over the fastest peer")
-    axes.set_title(f"{run.cpu}, {run.versions[OURS]}, {run.threads} threads", fontsize=9)
+    axes.set_ylabel("speed over the nearest peer, at no worse an error", fontsize=8)
+    axes.set_title(f"{run.cpu}, {run.versions[EXACT]}, {run.threads} threads", fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(title="cache type", frameon=False, ncols=len(types), fontsize=8)
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": EXACT}):
         figure.savefig(file, metadata={"Date": None})
 
 

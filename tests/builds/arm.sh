@@ -15,7 +15,8 @@ fi
 
 if [[ ${1:-} == --benchmarks ]]; then
   # Debian ships Google Benchmark only as a shared library.
-  from_source benchmark "$root/usr" --toolchain "$PWD/cmake/aarch64-linux-gnu.cmake"
+  from_source benchmark "$root/usr" --toolchain "$PWD/cmake/aarch64-linux-gnu.cmake" \
+    -DHAVE_STD_REGEX=ON -DHAVE_POSIX_REGEX=ON -DHAVE_STEADY_CLOCK=ON
   configure --preset arm-bench
   cmake --build --preset arm-bench
   say "docs/platforms.md says how to run these on a phone:" build/arm-bench/bench/bench_*

@@ -2,6 +2,7 @@
 source tests/builds/setup.sh
 command -v apt-get >/dev/null || die "cross-compiling uses Debian's packages; on the platform itself, run ./dev test"
 need_library_packages
+need nlohmann-json3-dev
 
 apt_state=$PWD/build/cross-apt
 
@@ -41,7 +42,7 @@ from_source() {
 portable=$PWD/build/portable-root/usr
 if [[ ! -d $portable ]]; then
   mkdir -p "${portable%/usr}"
-  dpkg -L libxsimd-dev libeigen3-dev | grep '^/usr/' | tar -c --no-recursion -T - 2>/dev/null | tar -x -C "${portable%/usr}"
+  dpkg -L libxsimd-dev libeigen3-dev nlohmann-json3-dev | grep '^/usr/' | tar -c --no-recursion -T - 2>/dev/null | tar -x -C "${portable%/usr}"
 fi
 find_xsimd=-Dxsimd_DIR=$(echo "$portable"/lib/*/cmake/xsimd)
 

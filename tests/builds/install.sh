@@ -61,7 +61,7 @@ fi
 grep -q libxsimd-dev missing.log || die "the message does not say how to get xsimd: $(cat missing.log)"
 
 say "the library, its tests and its benchmarks without integrations/"
-need libgtest-dev:googletest libbenchmark-dev:google-benchmark libgflags-dev:gflags
+need libgtest-dev:googletest libbenchmark-dev:google-benchmark libgflags-dev:gflags nlohmann-json3-dev:nlohmann-json
 git clone -q source bare && rm -r bare/integrations
 configure -S bare -B bare/build -G Ninja
 ninja -C bare/build -n >/dev/null

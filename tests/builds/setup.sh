@@ -44,7 +44,7 @@ need_library_packages() {
 
 need_test_packages() {
   need_library_packages
-  need libgtest-dev:googletest libboost-context-dev:boost libx11-dev libncurses-dev
+  need libgtest-dev:googletest libboost-context-dev:boost libx11-dev libncurses-dev nlohmann-json3-dev:nlohmann-json
 }
 
 configure() { cmake --log-level=WARNING "$@" | { grep -v '^\(Preset CMake\|  [A-Z_a-z]*\(:[A-Z]*\)\?="\|$\|-- \)' || true; }; }

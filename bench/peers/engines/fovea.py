@@ -1,5 +1,6 @@
-"""Fovea, through its Python module. Exact precision, except on q8_0, as for its peers."""
+"""Fovea, through its Python module. FOVEA_PRECISION is exact or fast."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,7 +11,8 @@ from ..case import Array, Case, Inputs, encode
 from . import Path, token_major
 
 VERSION = fovea.isa_name()
-TYPES = ("f32", "f16", "bf16", "q8_0")
+PRECISION = os.environ["FOVEA_PRECISION"]
+TYPES = ("q8_0",) if PRECISION == "fast" else ("f32", "f16", "bf16", "q8_0")
 
 
 def _view(x: Array, layout: str, dtype: str) -> fovea.View:
@@ -23,14 +25,13 @@ def paths(case: Case, x: Inputs, threads: int) -> Iterator[Path]:
     out = np.empty(q.array.shape, "f4")
     stored = [encode(t, case.dtype) for t in (x.k, x.v)]
     window = fovea.Mask.sliding_window(case.window or case.kv_len)
-    precision = "fast" if case.dtype == "q8_0" else "exact"
     attend = partial(
         fovea.attention,
         kv_len=case.kv_len,
         mask=window if case.causal else None,
         threads=threads,
-        precision=precision,
+        precision=PRECISION,
     )
     caches = [[_view(t.copy(), "BHSD", case.dtype) for t in stored] for _ in range(case.copies)]
     calls = [partial(attend, q, k, v, fovea.View(out, "BSHD")) for k, v in caches]
-    yield Path(f"head-major, {precision}", calls, lambda _: out[0])
+    yield Path(f"head-major, {PRECISION}", calls, lambda _: out[0])

@@ -1,23 +1,24 @@
-"""The ggml that llama-cpp-python compiled for this CPU: llama.cpp's two attention graphs."""
+"""llama.cpp's two attention graphs, on the library that GGML_LIBRARY names: any ggml, or a fork."""
 
 import ctypes
-import pathlib
+import os
 from collections.abc import Iterator
 from ctypes import c_bool, c_float, c_int, c_int64, c_size_t, c_void_p
 from functools import partial
 from typing import Any
 
-import llama_cpp
 import numpy as np
 
 from ..case import Array, Case, Inputs, encode
 from . import Path, token_major
 
-VERSION = f"llama-cpp-python {llama_cpp.__version__}"
+VERSION = os.path.basename(os.path.realpath(os.environ["GGML_LIBRARY"]))
 TYPES = ("f32", "f16", "bf16", "q8_0")
 
 _TYPE_NUMBERS = {"f32": 0, "f16": 1, "q8_0": 8, "bf16": 30}
-_LIBRARY = ctypes.CDLL(str(next(pathlib.Path(llama_cpp.__path__[0], "lib").glob("libggml-cpu.*"))))
+_LIBRARY = ctypes.CDLL(os.environ["GGML_LIBRARY"])
+# llama.cpp pads every mask to these, and some kernels serve nothing else.
+_MASK_ROWS, _MASK_COLUMNS = 64, 256
 
 
 class _ContextOptions(ctypes.Structure):
@@ -64,7 +65,7 @@ class _Graphs:
         scale, off = c_float(self.case.head_dim**-0.5), c_float(0)
         if flash:
             return self.node("flash_attn_ext", q, k, v, mask, scale, off, off)
-        weights = self.node("soft_max_ext_inplace", self.node("mul_mat", k, q), mask, scale, off)
+        weights = self.node("soft_max_ext", self.node("mul_mat", k, q), mask, scale, off)
         return self.node("cont", self.swap_heads_and_tokens(self.node("mul_mat", v, weights)))
 
     def run(self, graph: c_void_p, out: c_void_p) -> c_void_p:
@@ -82,7 +83,7 @@ class _Graphs:
         return np.ctypeslib.as_array(data, (self.case.q_len, self.case.q_heads, self.case.head_dim))
 
 
-def _path(case: Case, x: Inputs, threads: int, flash: bool, by_token: bool) -> Path:
+def _path(case: Case, x: Inputs, threads: int, flash: bool, by_token: bool, masked: bool) -> Path:
     graphs = _Graphs(case, threads)
 
     def copies_of(values: Array, dtype: str, count: int, swapped: bool = False) -> list[c_void_p]:
@@ -92,13 +93,17 @@ def _path(case: Case, x: Inputs, threads: int, flash: bool, by_token: bool) -> P
         return [graphs.swap_heads_and_tokens(t) for t in made] if swapped else made
 
     (q,) = copies_of(x.q, "f32", 1, swapped=True)
-    mask = copies_of(case.bias(), "f16" if flash else "f32", 1)[0] if case.hides_keys else None
-    keys = copies_of(x.k, case.dtype, case.copies, by_token)
-    values = copies_of(
-        x.v if flash else x.v.swapaxes(2, 3), case.dtype, len(keys), by_token and flash
-    )
+    k, v, mask = x.k, x.v, None
+    if masked:
+        unused = (0, -case.kv_len % _MASK_COLUMNS)
+        k, v = (np.pad(t, ((0, 0), (0, 0), unused, (0, 0))) for t in (k, v))
+        bias = np.pad(case.bias(), ((0, -case.q_len % _MASK_ROWS), unused), constant_values=-np.inf)
+        (mask,) = copies_of(bias, "f16" if flash else "f32", 1)
+    keys = copies_of(k, case.dtype, case.copies, by_token)
+    values = copies_of(v if flash else v.swapaxes(2, 3), case.dtype, len(keys), by_token and flash)
     outputs = [graphs.attention(flash, q, k, v, mask) for k, v in zip(keys, values, strict=True)]
     name = f"{'flash' if flash else 'unfused'}, {'token' if by_token else 'head'}-major"
+    name += ", masked" if masked else ""
     return Path(name, [graphs.call_for(out) for out in outputs], graphs.read)
 
 
@@ -106,4 +111,6 @@ def paths(case: Case, x: Inputs, threads: int) -> Iterator[Path]:
     # The unfused graph needs V transposed, which a quantized cache cannot be.
     for flash in (True,) if case.dtype == "q8_0" else (True, False):
         for by_token in (True, False):
-            yield _path(case, x, threads, flash, by_token)
+            yield _path(case, x, threads, flash, by_token, case.hides_keys)
+            if flash and not case.hides_keys:
+                yield _path(case, x, threads, flash, by_token, masked=True)

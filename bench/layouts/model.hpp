@@ -1,0 +1,28 @@
+// A model, as far as its attention goes.
+#pragma once
+
+#include <istream>
+#include <string>
+#include <vector>
+
+#include "harness/workloads.hpp"
+
+namespace bench {
+
+// The layers of one kind.
+struct Layers {
+  Workload shape;  // of a decode step, at the context length
+  int64_t count = 1;
+  bool own_cache = true;  // or they read an earlier layer's, and append nothing
+};
+
+struct Model {
+  std::string name;
+  std::vector<Layers> layers;
+  std::vector<std::string> notes;  // on what is left out or approximated
+};
+
+// Reads a Hugging Face config.json. Throws std::runtime_error, with what is missing or wrong.
+Model read_config(std::istream& file, int64_t context);
+
+}  // namespace bench
