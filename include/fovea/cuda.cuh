@@ -1,8 +1,5 @@
-// Attention and append on an NVIDIA GPU, sm_80 and later, with the CPU's views, options and masks.
-// Experimental: see docs/cuda.md.
-//
-// Every pointer is to device memory, those of index arrays included. Calls neither synchronise nor
-// allocate, so a CUDA graph can capture them.
+/// @file
+/// The experimental CUDA back end, in namespace fovea::cuda.
 #pragma once
 
 #include "fovea/core/hide_macros.inc"
@@ -10,18 +7,28 @@
 #include "fovea/cuda/append.cuh"
 #include "fovea/cuda/launch.cuh"
 
+/// Attention and append on an NVIDIA GPU, sm_80 and later, with the CPU's views, options and masks.
+/// Include `<fovea/cuda.cuh>`. Experimental: see docs/cuda.md.
+///
+/// Every pointer is to device memory, those of index arrays included. Calls neither synchronise nor
+/// allocate, so a CUDA graph can capture them.
 namespace fovea::cuda {
 
-using Stream = detail::gpu::Stream;  // cudaStream_t
+using Stream = detail::gpu::Stream;  ///< `cudaStream_t`.
 
 inline namespace FOVEA_ABI {
 
-// Shapes as in fovea::attention. q, cache.k and cache.v are all f16 or all bf16, with head dims up
-// to 512. Lengths, positions, offsets and page ids are read on the device, and clamped to what
-// the cache holds. A page whose id is not in the pool reads as zeros.
-//
-// With a workspace, Decode shares each row's keys among blocks, and a dense mask is mapped once
-// rather than scanned by every block.
+/// Queues attention on `stream`, with the shapes of fovea::attention().
+///
+/// `q`, `cache.k` and `cache.v` are all f16 or all bf16, with head dims up to 512. `Kernel` is
+/// kernel::Auto, kernel::Flash or kernel::Decode. Addressing::slot_positions() is refused, as are
+/// the options `mask_multipliers`, `block_map`, `selection` and `weights`.
+///
+/// Lengths, positions, offsets and page ids are read on the device, and clamped to what the cache
+/// holds. A page whose id is not in the pool reads as zeros.
+///
+/// The workspace is optional, and has workspace_size() bytes. With one, Decode shares each row's
+/// keys among blocks, and a dense mask is mapped once rather than scanned by every block.
 template <class Kernel = kernel::Auto, class Q, class K, class V>
 Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                  const Options& options, Stream stream, const Workspace& workspace = {}) {
@@ -31,7 +38,8 @@ Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
   return detail::gpu::run_call<detail::ElementOf<K>>(call, stream, workspace);
 }
 
-// For this call, whatever its lengths are. 0 if the call is invalid.
+/// The bytes of device memory that attention() can use for this call, whatever its lengths are. 0
+/// if the call is invalid.
 template <class Kernel = kernel::Auto, class Q, class K, class V>
 std::size_t workspace_size(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                            const Options& options) {
@@ -41,9 +49,10 @@ std::size_t workspace_size(const Q& q, const KVCacheView<K, V>& cache, const Any
   return detail::gpu::WorkspaceUse(call).bytes();
 }
 
-// As fovea::append, between f32, f16 and bf16. A token that an index on the device puts outside the
-// cache, or in a page that is not in the pool, is not written. If a slot repeats, it gets elements
-// of either token.
+/// Queues a write of new tokens into a cache: as fovea::append(), between f32, f16 and bf16.
+///
+/// A token that an index on the device puts outside the cache, or in a page that is not in the
+/// pool, is not written. If a slot repeats, it gets elements of either token.
 template <class K, class V, class NewK, class NewV>
 Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
               const Destination& where, Stream stream) {
@@ -61,7 +70,7 @@ Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
   return status;
 }
 
-// The same for one tensor of a cache.
+/// Queues a write of new tokens into one tensor of a cache, by the same rules.
 template <class Target, class Source>
 Status append(const Target& target, const Source& source, const Destination& where, Stream stream,
               const Addressing& addressing = {}) {

@@ -1,4 +1,6 @@
-// Everything in <fovea/fovea.hpp>, and kernel::Gemm and kernel::Gqa, which need Eigen.
+/// @file
+/// Everything in fovea.hpp, and the code of fovea::kernel::Gemm and fovea::kernel::Gqa, which need
+/// Eigen.
 #pragma once
 
 #include "fovea/core/hide_macros.inc"
@@ -29,7 +31,8 @@ struct BackendOf<kernel::Gqa> : EigenBackend<GqaSoftmax, false> {};
 
 inline namespace FOVEA_ABI {
 
-// Whose exp and tanh Gemm and Gqa use: "sleef" or "inline".
+/// Whose `exp` and `tanh` kernel::Gemm and kernel::Gqa use: "sleef" or "inline". Needs
+/// `<fovea/eigen.hpp>`.
 inline const char* gemm_math_name() { return detail::GemmMath::name; }
 
 }  // namespace FOVEA_ABI

@@ -1,7 +1,8 @@
-/* Fovea for C and for other languages. Link the CMake target fovea::dispatch.
+/** @file
+ * Fovea for C and for other languages. Link the CMake target `fovea::dispatch`.
  *
- * The structs mirror the C++ API of <fovea/fovea.hpp>, whose comments give the meaning of each
- * field. Start every struct from zeros: a zero field means "off" or "the default". */
+ * The structs mirror the C++ API of namespace @ref fovea. Start every struct from zeros: a zero
+ * field means "off" or "the default". A call that fails writes no output. */
 #ifndef FOVEA_FOVEA_H
 #define FOVEA_FOVEA_H
 
@@ -14,140 +15,223 @@
 extern "C" {
 #endif
 
+/** Element types, for fovea_view::dtype. They are those of fovea::DType. */
 enum {
-  FOVEA_F32,
-  FOVEA_F16,
-  FOVEA_BF16,
-  FOVEA_Q8_0,
-  FOVEA_Q4_0,
-  FOVEA_I8,
-  FOVEA_BOOLEAN,
-  FOVEA_I32,
-  FOVEA_I64,
-  FOVEA_Q4_1,
-  FOVEA_Q5_0,
-  FOVEA_Q5_1,
-  FOVEA_IQ4_NL,
-  FOVEA_FP8_E4M3
+  FOVEA_F32,     /**< `float`. */
+  FOVEA_F16,     /**< IEEE half precision. */
+  FOVEA_BF16,    /**< bfloat16. */
+  FOVEA_Q8_0,    /**< ggml's blocks of 8-bit codes: fovea::q8_0. */
+  FOVEA_Q4_0,    /**< ggml's blocks of 4-bit codes: fovea::q4_0. */
+  FOVEA_I8,      /**< `int8_t`: the codes or zero points of a fovea_tensor. */
+  FOVEA_BOOLEAN, /**< For dense masks: one byte, and nonzero is true. */
+  FOVEA_I32,     /**< `int32_t`, for selections. */
+  FOVEA_I64,     /**< `int64_t`, for selections. */
+  FOVEA_Q4_1,    /**< ggml's blocks of 4-bit codes with a minimum: fovea::q4_1. */
+  FOVEA_Q5_0,    /**< ggml's blocks of 5-bit codes: fovea::q5_0. */
+  FOVEA_Q5_1,    /**< ggml's blocks of 5-bit codes with a minimum: fovea::q5_1. */
+  FOVEA_IQ4_NL,  /**< ggml's blocks of 4-bit codes with uneven steps: fovea::iq4_nl. */
+  FOVEA_FP8_E4M3 /**< 8-bit floats, for caches: fovea::fp8_e4m3. */
 };
-enum { FOVEA_BSHD, FOVEA_BHSD, FOVEA_BHDS };
-enum { FOVEA_AUTO, FOVEA_FLASH, FOVEA_DECODE };
-enum { FOVEA_EXACT, FOVEA_FAST };
-enum { FOVEA_LINEAR, FOVEA_RING, FOVEA_PAGED, FOVEA_PAGED_CSR, FOVEA_SLOT_POSITIONS };
-enum { FOVEA_MASK_NONE, FOVEA_MASK_CAUSAL, FOVEA_MASK_WINDOW, FOVEA_MASK_CHUNKED };
 
+/** The order of the axes, outermost first, for fovea_view::layout. */
+enum {
+  FOVEA_BSHD, /**< Token-major: batch, tokens, heads, features. */
+  FOVEA_BHSD, /**< Head-major: batch, heads, tokens, features. */
+  FOVEA_BHDS  /**< Feature-major, or "transposed": batch, heads, features, tokens. */
+};
+
+/** Kernels, for fovea_options::kernel. */
+enum {
+  FOVEA_AUTO,  /**< One of the other two, chosen for each sequence. */
+  FOVEA_FLASH, /**< For prefill and chunks: fovea::kernel::Flash. */
+  FOVEA_DECODE /**< For one or a few tokens: fovea::kernel::Decode. */
+};
+
+/** How much a kernel may round, for fovea_options::precision. fovea::Precision has the bounds. */
+enum {
+  FOVEA_EXACT, /**< f32 products, unless the queries and the cache are all bf16. */
+  FOVEA_FAST   /**< May round the operands, to use narrow dot instructions. */
+};
+
+/** Which slot holds each position, for fovea_cache::addressing. */
+enum {
+  FOVEA_LINEAR,        /**< Position `p` is in slot `p`. */
+  FOVEA_RING,          /**< Positions cycle through the slots: fovea::Addressing::ring(). */
+  FOVEA_PAGED,         /**< Pages, by a table: fovea::Addressing::paged(). */
+  FOVEA_PAGED_CSR,     /**< Pages, by lists end to end: fovea::Addressing::paged_csr(). */
+  FOVEA_SLOT_POSITIONS /**< Slots in no order: fovea::Addressing::slot_positions(). */
+};
+
+/** Which keys `j` a query at position `p` sees, for fovea_options::mask. */
+enum {
+  FOVEA_MASK_NONE,   /**< All of them. */
+  FOVEA_MASK_CAUSAL, /**< Its own and the earlier ones: `j <= p`. */
+  FOVEA_MASK_WINDOW, /**< Those with `p - left <= j <= p + right`. */
+  FOVEA_MASK_CHUNKED /**< Causal, within the query's own chunk of `chunk` positions. */
+};
+
+/** The result of every call that can fail. */
 typedef struct fovea_status {
-  int code; /* 0 on success, else a fovea::StatusCode */
-  char message[252];
+  int code;          /**< 0 on success, else a fovea::StatusCode. */
+  char message[252]; /**< Names the argument, its value and what was expected. Ends with a zero. */
 } fovea_status;
 
-/* Extents and strides are in the layout's order, and count scalars. An optional view is not given
- * if it is all zeros. Only outputs are written through `data`. */
+/** A view of a four-axis tensor, which owns nothing. An optional one is not given if it is all
+ * zeros. */
 typedef struct fovea_view {
-  const void* data;
-  int dtype, layout;
-  int64_t extents[4], strides[4];
+  const void* data;   /**< The first element. Only outputs are written through it. */
+  int dtype,          /**< The element type, such as #FOVEA_F16. */
+      layout;         /**< The order of the axes, such as #FOVEA_BHSD. */
+  int64_t extents[4], /**< The size of each axis, in the layout's order, in scalars. */
+      strides[4];     /**< The step along each axis, in scalars. 0 broadcasts an input. */
 } fovea_view;
 
-/* q, k or v. The scales go with FOVEA_I8 or FOVEA_FP8_E4M3, and the zero points with FOVEA_I8. */
+/** Queries, keys or values, perhaps quantized as in fovea::ScaledView. */
 typedef struct fovea_tensor {
-  fovea_view values, scales, zero_points;
+  fovea_view values, /**< The stored numbers, `[B, heads, tokens, features]`. */
+      scales, /**< f32 `[B, heads, tokens, 1]`: for #FOVEA_I8, and optionally #FOVEA_FP8_E4M3. */
+      zero_points; /**< Optional, and only for #FOVEA_I8: int8 `[B, heads, tokens, 1]`. */
 } fovea_tensor;
 
-/* An optional one is not given if it is all zeros. */
+/** A view of contiguous integers. An optional one is not given if it is all zeros. */
 typedef struct fovea_indices {
-  const void* data;
-  int64_t size;
-  bool is_int64; /* else int32 */
+  const void* data; /**< The first value. */
+  int64_t size;     /**< The number of values. */
+  bool is_int64;    /**< Whether they are `int64_t`, rather than `int32_t`. */
 } fovea_indices;
 
+/** The engine's cache of keys and values, as fovea::KVCacheView. */
 typedef struct fovea_cache {
-  fovea_tensor k, v;
-  int addressing;
-  int64_t ring_window, ring_pinned;
-  int64_t table_width;        /* FOVEA_PAGED */
-  fovea_indices entries;      /* page ids, or a position per slot */
-  fovea_indices page_offsets; /* FOVEA_PAGED_CSR */
+  fovea_tensor k,        /**< The keys, `[B, Hkv, capacity, Dk]`. */
+      v;                 /**< The values, `[B, Hkv, capacity, Dv]`. */
+  int addressing;        /**< Which slot holds each position: by default, #FOVEA_LINEAR. */
+  int64_t ring_window,   /**< For #FOVEA_RING: the last keys that a query sees, with its own. */
+      ring_pinned;       /**< For #FOVEA_RING: the first positions, which keep their slots. */
+  int64_t table_width;   /**< For #FOVEA_PAGED: the page ids for each sequence. */
+  fovea_indices entries; /**< Page ids, or for #FOVEA_SLOT_POSITIONS a position per slot. */
+  fovea_indices page_offsets; /**< For #FOVEA_PAGED_CSR: each list's start, and then the end. */
 } fovea_cache;
 
+/** Everything about an attention call other than its tensors. Set #has_kv_len and #kv_len, or
+ * else #kv_lens. fovea::Options gives each field in full. */
 typedef struct fovea_options {
-  bool has_kv_len, has_q_pos, has_scale;
-  int64_t kv_len, q_pos;
-  float scale, softcap;
-  int kernel;
-  int mask;
-  int64_t left, right; /* FOVEA_MASK_WINDOW: inclusive distances; INT64_MAX is unbounded */
-  int64_t chunk;       /* FOVEA_MASK_CHUNKED */
-  int64_t prefix, pinned;
-  fovea_indices kv_lens, q_positions, q_offsets;
+  bool has_kv_len, /**< Whether #kv_len is set. */
+      has_q_pos,   /**< Whether #q_pos is set. Otherwise the queries are the last tokens. */
+      has_scale;   /**< Whether #scale is set. Otherwise it is `1 / sqrt(Dk)`. */
+  int64_t kv_len,  /**< Tokens that each sequence has so far, the queries' own included. */
+      q_pos;       /**< The position of the first query. */
+  float scale,     /**< The factor of each dot product. */
+      softcap;     /**< If positive, a score `x` becomes `softcap * tanh(x / softcap)`. */
+  int kernel;      /**< The kernel: by default, #FOVEA_AUTO. */
+  int mask;        /**< Which keys each query sees: by default, #FOVEA_MASK_NONE. */
+  int64_t left,    /**< For #FOVEA_MASK_WINDOW: earlier keys seen. `INT64_MAX` is unbounded. */
+      right;       /**< For #FOVEA_MASK_WINDOW: later keys seen. `INT64_MAX` is unbounded. */
+  int64_t chunk;   /**< For #FOVEA_MASK_CHUNKED: the positions in a chunk. */
+  int64_t prefix,  /**< So many first keys are also seen from before them. */
+      pinned;      /**< So many first keys escape the window and the chunk. */
+  fovea_indices kv_lens, /**< A length for each sequence, in place of #kv_len. */
+      q_positions,       /**< A position for each sequence, in place of #q_pos. */
+      q_offsets;         /**< Makes the batch ragged, as fovea::Options::q_offsets. */
+  /** Optional `[B, Hq, Sq, columns]`: boolean, or added to the scores. False or -inf hides a
+   * key. */
   fovea_view dense_mask;
+  /** Null, or a summary of #dense_mask from fovea_block_map_build(). */
   const struct fovea_block_map* block_map;
-  const float *alibi_slopes, *mask_multipliers, *sinks; /* each null, or one per query head */
-  fovea_view lse;
-  int precision;
-  fovea_view selection;
-  int64_t selection_run, selection_window;
+  const float *alibi_slopes, /**< Null, or one per query head: fovea::Options::alibi_slopes. */
+      *mask_multipliers,     /**< Null, or one per query head: fovea::Options::mask_multipliers. */
+      *sinks;                /**< Null, or one per query head: fovea::Options::sinks. */
+  fovea_view lse;            /**< An optional output for fovea_merge(): f32 `[B, Hq, Sq, 1]`. */
+  int precision;             /**< #FOVEA_EXACT, the default, or #FOVEA_FAST. */
+  fovea_view selection;      /**< If given, each query's keys: fovea::Options::selection. */
+  int64_t selection_run,     /**< The keys that each entry of #selection names. 0 means 1. */
+      selection_window;      /**< So many keys, up to the query's own, are selected too. */
 } fovea_options;
 
+/** Everything about a call of fovea_select_keys() other than its tensors. Set #has_kv_len and
+ * #kv_len, or else #kv_lens. */
 typedef struct fovea_indexer_options {
-  bool has_kv_len, has_q_pos;
-  int64_t kv_len, q_pos;
-  fovea_indices kv_lens, q_positions, q_offsets;
-  int precision;
+  bool has_kv_len,       /**< Whether #kv_len is set. */
+      has_q_pos;         /**< Whether #q_pos is set. Otherwise the queries are the last tokens. */
+  int64_t kv_len,        /**< Tokens that each sequence has so far, the queries' own included. */
+      q_pos;             /**< The position of the first query. */
+  fovea_indices kv_lens, /**< A length for each sequence, in place of #kv_len. */
+      q_positions,       /**< A position for each sequence, in place of #q_pos. */
+      q_offsets;         /**< Makes the batch ragged, as fovea::Options::q_offsets. */
+  int precision;         /**< #FOVEA_EXACT, the default, or #FOVEA_FAST. */
 } fovea_indexer_options;
 
-/* Either slots or a position per sequence; with neither, `position`. */
+/** Where fovea_append() puts the new tokens. Give #slots or #positions; with neither, #position
+ * applies. */
 typedef struct fovea_destination {
-  int64_t position;
-  fovea_indices positions, offsets;
-  fovea_indices slots;
+  int64_t position;        /**< Where every sequence continues. */
+  fovea_indices positions, /**< Where each sequence continues. */
+      offsets;             /**< Makes the source ragged, as in fovea::Destination::positions(). */
+  fovea_indices slots;     /**< A slot, or -1, for each token: fovea::Destination::slots(). */
 } fovea_destination;
 
-/* The engine's threads: `run` calls work(job, i) once for each i below `workers`, and returns when
- * all have returned. With a null `workspace`, the call allocates its own. */
+/** The engine's threads and scratch memory. */
 typedef struct fovea_executor {
-  int workers;
+  int workers; /**< The number of parts that the work is cut into: 1 to 65,536. */
+  /** Calls `work(job, i)` once for each `i` below `workers`, and returns when all have returned.
+   * If it is null, the parts run in turn on the calling thread. */
   void (*run)(void* context, int workers, void (*work)(const void* job, int worker),
               const void* job);
-  void* context;
-  void* workspace;
-  size_t workspace_size;
+  void* context;   /**< Passed to #run. */
+  void* workspace; /**< May be dirty and unaligned. If it is null, the call allocates its own. */
+  size_t workspace_size; /**< In bytes: see fovea_max_workspace_size(). */
 } fovea_executor;
 
-/* A view with packed strides. */
+/** A view of packed memory, in which the last axis is contiguous. The extents are in the
+ * layout's order. */
 fovea_view fovea_packed_view(const void* data, int dtype, int layout, int64_t extent0,
                              int64_t extent1, int64_t extent2, int64_t extent3);
 
-/* `executor` may be null, to run on the calling thread. */
+/** Gives each query a weighted average of the cache's values, as fovea::attention(). `q` is
+ * `[B, Hq, Sq, Dk]` and `out` is `[B, Hq, Sq, Dv]`. `executor` may be null, to run on the
+ * calling thread. */
 fovea_status fovea_attention(const fovea_tensor* q, const fovea_cache* cache, const fovea_view* out,
                              const fovea_options* options, const fovea_executor* executor);
 
-/* The index keys are keys->k, with that cache's addressing. keys->v is not read. */
+/** Writes each query's top keys to `selection`, as fovea::select_keys(). The index keys are
+ * `keys->k`, with that cache's addressing, and `keys->v` is not read. `executor` may be null. */
 fovea_status fovea_select_keys(const fovea_tensor* q, const fovea_view* weights,
                                const fovea_cache* keys, const fovea_view* selection,
                                const fovea_indexer_options* options,
                                const fovea_executor* executor);
 
+/** Writes new tokens into a cache, converting or quantizing them, as fovea::append(). `k` is
+ * `[B, Hkv, tokens, Dk]` and `v` is `[B, Hkv, tokens, Dv]`. */
 fovea_status fovea_append(const fovea_cache* cache, const fovea_tensor* k, const fovea_tensor* v,
                           const fovea_destination* where);
 
-/* Merges the partial result (other, other_lse) into (out, lse). */
+/** Merges the partial result (`other`, `other_lse`) into (`out`, `lse`), as fovea::merge(). They
+ * are of the same queries over disjoint keys. */
 fovea_status fovea_merge(const fovea_view* out, const fovea_view* lse, const fovea_view* other,
                          const fovea_view* other_lse);
 
-/* Builds `*map`, which is null or an earlier map. Free it with fovea_block_map_free. */
+/** Summarises a dense mask in an opaque map, as fovea::BlockMap. `*map` is null, or an earlier
+ * map to reuse. Free it with fovea_block_map_free(), even if this fails. */
 fovea_status fovea_block_map_build(struct fovea_block_map** map, const fovea_view* dense_mask);
+
+/** Frees a map, which may be null. */
 void fovea_block_map_free(struct fovea_block_map* map);
 
-/* Serves every kernel. 0 if the shape is invalid. */
+/** The bytes of workspace that are enough for fovea_attention(), with any kernel. fovea::Shape
+ * describes the arguments. 0 if they are invalid. */
 size_t fovea_max_workspace_size(int64_t q_heads, int64_t kv_heads, int64_t key_dim,
                                 int64_t value_dim, int64_t max_q_len, int64_t max_kv_len,
                                 int workers);
 
+/** The bytes of workspace that are enough for fovea_select_keys(). 0 if the arguments are
+ * invalid. */
 size_t fovea_max_indexer_workspace_size(int64_t q_heads, int64_t key_heads, int64_t key_dim,
                                         int64_t max_q_len, int64_t max_kv_len, int workers);
 
+/** The instruction set that the kernels use, such as "avx2". The string is static. */
 const char* fovea_isa_name(void);
+
+/** Makes the process use at most the named instruction set, as fovea::cap_isa(). Null lifts the
+ * cap. */
 fovea_status fovea_cap_isa(const char* name);
 
 #ifdef __cplusplus

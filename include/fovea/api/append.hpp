@@ -17,9 +17,14 @@ void write_tokens(const Write& w, const AddressingRule& addressing, const Destin
 
 inline namespace FOVEA_ABI {
 
-// Writes k (batch B, Hkv heads, n tokens, Dk features) and v (the same with Dv), each in any layout
-// and type. `where` is the position of the first token, or another Destination.
-// On an error, nothing is written.
+/// Writes the keys and values of new tokens into a cache, converting or quantizing them.
+///
+/// `k` is `[B, Hkv, tokens, Dk]` and `v` is `[B, Hkv, tokens, Dv]`, each in any layout and type
+/// that a cache may have. `where` is the position of the first token, or another Destination. On an
+/// error, nothing is written.
+///
+/// The scales and zero points of a ScaledView are written too. The exception is fp8 scales that are
+/// const or shared by several tokens or heads, which are only read.
 template <class K, class V, class NewK, class NewV>
 Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
               const Destination& where) {
@@ -36,7 +41,8 @@ Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
   return status;
 }
 
-// The same for one tensor of a cache. int8 goes to int8 unchanged, so there both may lack scales.
+/// Writes new tokens into one tensor of a cache, by the same rules. int8 goes to int8 unchanged, so
+/// there both may lack scales.
 template <class Target, class Source>
 Status append(const Target& target, const Source& source, const Destination& where,
               const Addressing& addressing = {}) {

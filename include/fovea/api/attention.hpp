@@ -8,7 +8,8 @@
 namespace fovea {
 inline namespace FOVEA_ABI {
 
-// Checks a call, for `workers` threads of the caller's own to run. Arguments as in attention().
+/// Checks a call, for `workers` threads of the caller's own to run. The other arguments are those
+/// of attention(). `workers` is 1 to 65,536. An error is in Plan::status().
 template <class Kernel = kernel::Auto, class Q, class K, class V>
 Plan make_plan(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                const Options& options, int workers = 1, Phases phases = Phases::two) {
@@ -17,12 +18,21 @@ Plan make_plan(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
   return detail::make_plan(backend, q, cache, out, options, workers, phases);
 }
 
-// out = softmax(scale * q k^T + bias) v. On an error, nothing is written.
-//
-//   q         batch B, Hq heads, Sq tokens, Dk features; BSHD or BHSD
-//   cache.k   batch B, Hkv heads, capacity, Dk features; any layout. Hq is a multiple of Hkv
-//   cache.v   batch B, Hkv heads, capacity, Dv features; any layout
-//   out       batch B, Hq heads, Sq tokens, Dv features; BSHD or BHSD
+/// Gives each query a weighted average of the values: `out = softmax(scale * q k^T + bias) v`.
+///
+/// | Argument | Batch, heads, tokens, features | Layouts | Types |
+/// |---|---|---|---|
+/// | `q` | `[B, Hq, Sq, Dk]` | BSHD, BHSD | f32, f16, bf16, int8 |
+/// | `cache.k` | `[B, Hkv, capacity, Dk]` | any | those, fp8 and ggml's blocks |
+/// | `cache.v` | `[B, Hkv, capacity, Dv]` | any | those, fp8 and ggml's blocks |
+/// | `out` | `[B, Hq, Sq, Dv]` | BSHD, BHSD | f32, f16, bf16 |
+///
+/// `Hq` is a multiple of `Hkv`, and `Dk` and `Dv` are 1 to 1024. `q` is a View, an AnyView or a
+/// ScaledView. `options` needs at least a length. `Kernel` is a tag of fovea::kernel, and
+/// `executor` supplies the threads: Serial, OpenMP, or the engine's own.
+///
+/// A query that sees no key gets zeros. On an error, nothing is written. The call allocates its own
+/// scratch memory.
 template <class Kernel = kernel::Auto, class Q, class K, class V, class Executor = Serial>
 Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                  const Options& options, Executor&& executor = Serial{}) {
@@ -30,7 +40,8 @@ Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
   return detail::execute(detail::contents_of(plan), executor);
 }
 
-// The same in the caller's workspace, so that nothing is allocated.
+/// Attention in the caller's workspace, so that nothing is allocated. max_workspace_size() gives a
+/// size that is enough.
 template <class Kernel = kernel::Auto, class Q, class K, class V, class Executor>
 Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                  const Options& options, Executor&& executor, const Workspace& workspace) {
@@ -38,8 +49,9 @@ Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
       .execute(executor, workspace);
 }
 
-// A workspace size that serves every call with these heads and head dims, at most these lengths
-// and at most this many workers, for any batch, layout, type and option. 0 if the shape is invalid.
+/// The bytes of a Workspace for attention(). They serve every call with these heads and head dims,
+/// at most these lengths and at most this many workers, for any batch, layout, type and option. 0
+/// if the shape or the number of workers is invalid.
 template <class Kernel = kernel::Auto>
 std::size_t max_workspace_size(const Shape& shape, int workers) {
   return detail::max_workspace_size(detail::BackendOf<Kernel>::template get<float, float>(), shape,

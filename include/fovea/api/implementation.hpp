@@ -32,9 +32,9 @@ struct BackendOf {
 
 inline namespace FOVEA_ABI {
 
-// The instruction set that the kernels use: "avx512", "avx2", "sse2", "neon", "wasm",
-// "wasm-relaxed" or "portable". With fovea::dispatch, the name of the unit, such as "avx512-vnni"
-// or "neon-dot".
+/// The instruction set that the kernels use. It is "avx512", "avx2", "sse2", "neon", "wasm",
+/// "wasm-relaxed" or "portable". With `fovea::dispatch`, it is the name of the unit, such as
+/// "avx512-vnni" or "neon-dot".
 inline const char* isa_name() { return detail::Implementation::name(); }
 
 }  // namespace FOVEA_ABI

@@ -7,13 +7,14 @@
 
 namespace fovea {
 
-// The output of an attention call, and its Options::lse.
+/// The result of an attention call over some of the keys, for merge().
 struct Partial {
+  /// Only the result of a merge may leave out `lse_view`.
   FOVEA_INLINE Partial(const AnyView& out_view, const AnyView& lse_view = {})
       : out(out_view), lse(lse_view) {}
 
-  AnyView out;
-  AnyView lse;
+  AnyView out;  ///< The call's output: f32, f16 or bf16 `[B, Hq, Sq, Dv]`.
+  AnyView lse;  ///< The call's Options::lse: f32 `[B, Hq, Sq, 1]`.
 };
 
 namespace detail::FOVEA_ABI {
@@ -51,8 +52,10 @@ inline bool check_merge(Status& status, const PartialTensors& a, const PartialTe
 
 inline namespace FOVEA_ABI {
 
-// Writes what one call over both sets of keys would give. `result` may be `a` or `b` itself, and
-// may leave out its lse. Give sink logits to only one of the calls, so that they count once.
+/// Combines the results of the same queries over two disjoint sets of keys.
+///
+/// Writes what one call over both sets would give. `result` may be `a` or `b` itself, and may leave
+/// out its lse. Give Options::sinks to only one of the calls, so that they count once.
 inline Status merge(const Partial& a, const Partial& b, const Partial& result) {
   const auto lower = [](const Partial& part) {
     return detail::PartialTensors{detail::lower(part.out), detail::lower(part.lse)};

@@ -8,18 +8,22 @@
 namespace fovea {
 inline namespace FOVEA_ABI {
 
-// Writes each query's top k keys, among those up to its own position, by the score
-//
-//   sum over heads h of weights[h] * relu(q[h] . key)
-//
-//   q          batch B, H heads, Sq tokens, D features; BSHD or BHSD
-//   weights    batch B, H heads, Sq tokens, 1 feature; f32, f16 or bf16
-//   keys       batch B, Hk heads, capacity, D features; any layout and format of a cache
-//   selection  batch B, Hk heads, Sq tokens, k entries; i32 or i64
-//
-// Hk is usually 1. Otherwise each has a selection of its own, from its H / Hk heads of q.
-// Ties go to the lower position. Entries are in the order of their positions, and then -1 if there
-// are fewer than k keys. On an error, nothing is written.
+/// The indexer of sparse attention: chooses the keys for Options::selection.
+///
+/// Writes each query's top `k` keys, among those up to its own position, by the score
+///
+///     sum over heads h of weights[h] * max(0, dot(q[h], key))
+///
+/// | Argument | Batch, heads, tokens, features | Form |
+/// |---|---|---|
+/// | `q` | `[B, H, Sq, D]` | as in attention() |
+/// | `weights` | `[B, H, Sq, 1]` | f32, f16 or bf16 |
+/// | `keys` | `[B, Hk, capacity, D]` | any layout and format of a cache |
+/// | `selection` | `[B, Hk, Sq, k]` | the output: i32 or i64 |
+///
+/// `Hk` is usually 1. Otherwise each has a selection of its own, from its `H / Hk` heads of `q`.
+/// Ties go to the lower position. Entries are in the order of their positions, and then -1 if there
+/// are fewer than `k` keys. On an error, nothing is written.
 template <class Q, class K, class Executor = Serial>
 Status select_keys(const Q& q, const AnyView& weights, const K& keys, const AnyView& selection,
                    const IndexerOptions& options, Executor&& executor = Serial{}) {
@@ -29,7 +33,8 @@ Status select_keys(const Q& q, const AnyView& weights, const K& keys, const AnyV
       .execute(executor);
 }
 
-// The same in the caller's workspace, so that nothing is allocated.
+/// The indexer in the caller's workspace, so that nothing is allocated.
+/// max_indexer_workspace_size() gives a size that is enough.
 template <class Q, class K, class Executor>
 Status select_keys(const Q& q, const AnyView& weights, const K& keys, const AnyView& selection,
                    const IndexerOptions& options, Executor&& executor, const Workspace& workspace) {
@@ -39,7 +44,8 @@ Status select_keys(const Q& q, const AnyView& weights, const K& keys, const AnyV
       .execute(executor, workspace);
 }
 
-// As max_workspace_size, for select_keys. The shape's value_dim is not read.
+/// The bytes of a Workspace for select_keys(). It is as max_workspace_size(), but Shape::value_dim
+/// is not read.
 template <class = void>
 std::size_t max_indexer_workspace_size(Shape shape, int workers) {
   shape.value_dim = 1;

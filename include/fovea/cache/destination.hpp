@@ -17,22 +17,23 @@ struct DestinationRule {
 
 }  // namespace detail
 
+/// Where append() puts the new tokens. An integer converts to one.
 class Destination {
  public:
-  // As a slot: do not write this token.
+  /// As a slot: do not write this token.
   static constexpr std::int64_t skip = -1;
 
-  // Every sequence continues at `position`.
+  /// Every sequence continues at `position`.
   FOVEA_INLINE Destination(std::int64_t position) : contents_{Kind::position, position, {}, {}} {}
 
-  // Sequence b continues at starts[b]. With `offsets` the source is ragged: it has a batch of 1,
-  // and sequence b owns its tokens offsets[b] up to offsets[b + 1] - 1.
+  /// Sequence `b` continues at `starts[b]`. With `offsets` the source is ragged: it has a batch of
+  /// 1, and sequence `b` owns its tokens `offsets[b]` up to `offsets[b + 1] - 1`.
   FOVEA_INLINE static Destination positions(Indices starts, Indices offsets = {}) {
     return Destination({Kind::positions, 0, starts, offsets});
   }
 
-  // One slot, or `skip`, per source token: [batch, tokens]. In a paged cache a slot is
-  // page id * page size + offset. If a slot repeats, the last token stays.
+  /// One slot, or #skip, for each source token: `[B, tokens]`. In a paged cache a slot is
+  /// `page id * page size + offset`. If a slot repeats, the last token stays.
   FOVEA_INLINE static Destination slots(Indices indices) {
     return Destination({Kind::slots, 0, indices, {}});
   }

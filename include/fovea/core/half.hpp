@@ -5,14 +5,17 @@
 
 namespace fovea {
 
-// IEEE 754 binary16. Conversion from float rounds to nearest even, in integer arithmetic, so it
-// depends neither on the ISA nor on the floating-point mode.
+/// IEEE 754 binary16. A pointer to an engine's own half type may be cast to it.
 struct __attribute__((may_alias)) f16 {
-  std::uint16_t bits;
+  std::uint16_t bits;  ///< A sign, 5 bits of exponent and 10 of fraction.
 
+  /// Uninitialised, as a `float` is.
   f16() = default;
+  /// Rounds to nearest even, in integer arithmetic, so that the result depends neither on the ISA
+  /// nor on the floating-point mode.
   FOVEA_INLINE explicit f16(float value) : bits(encode(detail::bit_cast<std::uint32_t>(value))) {}
 
+  /// The exact value.
   FOVEA_INLINE explicit operator float() const {
     const std::uint32_t sign = (bits & 0x8000U) << 16;
     const std::uint32_t rest = bits & 0x7fffU;
@@ -39,13 +42,16 @@ struct __attribute__((may_alias)) f16 {
   }
 };
 
-// The upper half of a float. Conversion from float rounds to nearest even.
+/// bfloat16: the upper half of a float. A pointer to an engine's own such type may be cast to it.
 struct __attribute__((may_alias)) bf16 {
-  std::uint16_t bits;
+  std::uint16_t bits;  ///< A sign, 8 bits of exponent and 7 of fraction.
 
+  /// Uninitialised, as a `float` is.
   bf16() = default;
+  /// Rounds to nearest even.
   FOVEA_INLINE explicit bf16(float value) : bits(encode(detail::bit_cast<std::uint32_t>(value))) {}
 
+  /// The exact value.
   FOVEA_INLINE explicit operator float() const {
     return detail::bit_cast<float>(std::uint32_t{bits} << 16);
   }

@@ -7,8 +7,11 @@
 
 namespace fovea {
 
-// Makes later calls use at most the named ISA (see isa_name), or the best again if `name` is null.
-// It applies to the whole process. Plans that already exist keep their kernels.
+/// Makes later calls use at most the named instruction set, or the best again if `name` is null.
+///
+/// Only with `fovea::dispatch`. The names are those of isa_name(), and one that the build lacks is
+/// StatusCode::bad_option. It applies to the whole process. Plans that already exist keep their
+/// kernels.
 Status cap_isa(const char* name);
 
 namespace detail {

@@ -115,6 +115,7 @@ FOVEA_INLINE constexpr Index bytes_of(DType type, Index values) {
 
 inline namespace FOVEA_ABI {
 
+/// The type's name, such as "q8_0", or "unknown".
 constexpr const char* name(DType type) {
   return detail::is_known(type) ? detail::info_of(type).name : "unknown";
 }

@@ -20,15 +20,17 @@ struct Packed {
 
 }  // namespace detail::FOVEA_ABI
 
-// PyTorch's float8_e4m3fn: a sign, 4 bits of exponent and 3 of fraction. It has no infinity, and
-// all ones is NaN. Conversion from float rounds to nearest even, and a finite value stops at 448.
+/// An 8-bit float, PyTorch's `float8_e4m3fn`. It has no infinity, and all ones is NaN.
 struct __attribute__((may_alias)) fp8_e4m3 {
-  std::uint8_t bits;
+  std::uint8_t bits;  ///< A sign, 4 bits of exponent and 3 of fraction.
 
+  /// Uninitialised, as a `float` is.
   fp8_e4m3() = default;
+  /// Rounds to nearest even. A finite value stops at 448 in size, and an infinity becomes NaN.
   FOVEA_INLINE explicit fp8_e4m3(float value)
       : bits(encode(detail::bit_cast<std::uint32_t>(value))) {}
 
+  /// The exact value.
   FOVEA_INLINE explicit operator float() const {
     int code = bits - (bits & 0x80) * 2;
     detail::fp8_to_half(code);

@@ -5,10 +5,10 @@
 
 namespace fovea {
 
-// ggml's block of 32 values: d * table[code].
+/// ggml's block of 32 values in 18 bytes: `d * table[code]`, with a fixed table of 16 uneven steps.
 struct __attribute__((may_alias)) iq4_nl {
-  f16 d;
-  std::uint8_t qs[16];
+  f16 d;                ///< The scale.
+  std::uint8_t qs[16];  ///< Byte `i` has code `i` in its low half, and code `i + 16` above it.
 };
 
 static_assert(sizeof(iq4_nl) == 18);

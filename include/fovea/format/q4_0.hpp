@@ -5,10 +5,10 @@
 
 namespace fovea {
 
-// ggml's block of 32 values: d * (code - 8).
+/// ggml's block of 32 values in 18 bytes: `d * (code - 8)`.
 struct __attribute__((may_alias)) q4_0 {
-  f16 d;
-  std::uint8_t qs[16];
+  f16 d;                ///< The scale.
+  std::uint8_t qs[16];  ///< Byte `i` has code `i` in its low half, and code `i + 16` above it.
 };
 
 static_assert(sizeof(q4_0) == 18);

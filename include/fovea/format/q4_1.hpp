@@ -5,10 +5,11 @@
 
 namespace fovea {
 
-// ggml's block of 32 values: d * code + m.
+/// ggml's block of 32 values in 20 bytes: `d * code + m`.
 struct __attribute__((may_alias)) q4_1 {
-  f16 d, m;
-  std::uint8_t qs[16];
+  f16 d,                ///< The scale.
+      m;                ///< The minimum.
+  std::uint8_t qs[16];  ///< Byte `i` has code `i` in its low half, and code `i + 16` above it.
 };
 
 static_assert(sizeof(q4_1) == 20);

@@ -5,10 +5,11 @@
 
 namespace fovea {
 
-// ggml's block of 32 values: d * (code - 16).
+/// ggml's block of 32 values in 22 bytes: `d * (code - 16)`.
 struct __attribute__((may_alias)) q5_0 {
-  f16 d;
-  std::uint8_t qh[4], qs[16];
+  f16 d;               ///< The scale.
+  std::uint8_t qh[4],  ///< Bit `i` is the fifth bit of code `i`.
+      qs[16];          ///< The low four bits of each code, packed as in q4_0.
 };
 
 static_assert(sizeof(q5_0) == 22);

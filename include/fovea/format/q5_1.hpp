@@ -5,10 +5,12 @@
 
 namespace fovea {
 
-// ggml's block of 32 values: d * code + m.
+/// ggml's block of 32 values in 24 bytes: `d * code + m`.
 struct __attribute__((may_alias)) q5_1 {
-  f16 d, m;
-  std::uint8_t qh[4], qs[16];
+  f16 d,               ///< The scale.
+      m;               ///< The minimum.
+  std::uint8_t qh[4],  ///< Bit `i` is the fifth bit of code `i`.
+      qs[16];          ///< The low four bits of each code, packed as in q4_0.
 };
 
 static_assert(sizeof(q5_1) == 24);

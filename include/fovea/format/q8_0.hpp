@@ -5,10 +5,10 @@
 
 namespace fovea {
 
-// ggml's block of 32 values: d * qs[i].
+/// ggml's block of 32 values in 34 bytes: `d * qs[i]`.
 struct __attribute__((may_alias)) q8_0 {
-  f16 d;
-  std::int8_t qs[32];
+  f16 d;               ///< The scale.
+  std::int8_t qs[32];  ///< A code for each value.
 };
 
 static_assert(sizeof(q8_0) == 34);

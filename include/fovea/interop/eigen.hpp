@@ -1,4 +1,5 @@
-// Views of Eigen's matrices, blocks, maps and tensors, in place.
+/// @file
+/// Views of Eigen's objects, in namespace fovea::eigen.
 #pragma once
 
 #include "fovea/core/hide_macros.inc"
@@ -25,12 +26,16 @@ auto* elements_of(Object& object) {
 
 }  // namespace detail::FOVEA_ABI
 
+/// Views of Eigen's matrices, blocks, maps and tensors, in place. Include
+/// `<fovea/interop/eigen.hpp>`. `Eigen::half` is viewed as f16, and `Eigen::bfloat16` as bf16.
 namespace eigen {
 inline namespace FOVEA_ABI {
 
-// One sequence: a row for each token, with the features of `heads` heads side by side. Any storage
-// order and strides serve, and transpose() gives a column for each token. A column-major matrix is
-// read as a transposed cache is. If `heads` does not divide the columns, calls refuse the view.
+/// Views a matrix as one sequence, in the layout BSHD.
+///
+/// It has a row for each token, with the features of `heads` heads side by side. Any storage order
+/// and strides serve, and `transpose()` gives a column for each token. A column-major matrix is
+/// read as a transposed cache is. If `heads` does not divide the columns, calls refuse the view.
 template <class Matrix>
 auto view_of(Matrix&& matrix, Eigen::Index heads = 1) {
   using Plain = std::decay_t<Matrix>;
@@ -44,8 +49,8 @@ auto view_of(Matrix&& matrix, Eigen::Index heads = 1) {
                     {0, matrix.rowStride(), dim * matrix.colStride(), matrix.colStride()});
 }
 
-// A Tensor, TensorMap or TensorFixedSize of rank 4. `L` names its indices in the order that they
-// are written, whether it is row- or column-major.
+/// Views a `Tensor`, `TensorMap` or `TensorFixedSize` of rank 4. The layout tag `L` names its
+/// indices in the order that they are written, whether it is row- or column-major.
 template <class L, class Tensor>
 auto view_of(Tensor& tensor) {
   static_assert(Tensor::NumIndices == 4, "Fovea views tensors of rank 4.");

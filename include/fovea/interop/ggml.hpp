@@ -1,5 +1,5 @@
-// Views of ggml's tensors and of llama.cpp's caches, and attention as a node of a ggml graph.
-// Shapes here are in ggml's order, innermost first.
+/// @file
+/// Fovea inside a ggml program, in namespace fovea::ggml.
 #pragma once
 
 #include "fovea/core/hide_macros.inc"
@@ -39,11 +39,15 @@ struct GgmlNode {
 
 }  // namespace detail::FOVEA_ABI
 
+/// Views of ggml's tensors and of llama.cpp's caches, and attention as a node of a ggml graph.
+/// Include `<fovea/interop/ggml.hpp>`. Shapes here are in ggml's order, innermost first.
 namespace ggml {
 inline namespace FOVEA_ABI {
 
-// Adds attention to a graph, to run on up to `threads` of its threads. `result` is f32
-// [Dv, Hq, Sq, B], as from ggml_flash_attn_ext. On an error, nothing is added.
+/// Adds attention to a graph, to run on up to `threads` of its threads.
+///
+/// `result` is f32 `[Dv, Hq, Sq, B]`, as from `ggml_flash_attn_ext`. On an error, nothing is added.
+/// A node cannot return an error, so a row index that is out of range when it runs aborts.
 inline Status attention(ggml_context* context, const Arguments& arguments, int threads,
                         ggml_tensor*& result) {
   const Call trial(arguments, nullptr, threads, Phases::one);

@@ -7,19 +7,25 @@
 namespace fovea {
 namespace ggml {
 
-// As those of ggml_flash_attn_ext.
+/// The arguments of attention, as those of `ggml_flash_attn_ext`. Shapes are innermost first.
 struct Arguments {
-  ggml_tensor* q = nullptr;     // [Dk, Sq, Hq, B]
-  ggml_tensor* k = nullptr;     // [Dk, keys, Hkv, B]
-  ggml_tensor* v = nullptr;     // [Dv, keys, Hkv, B], or if transposed [keys, Dv, Hkv, B]
-  ggml_tensor* mask = nullptr;  // optional: [keys, Sq or more, Hq or 1, B or 1], f16 or f32
-  float scale = 1, max_bias = 0, softcap = 0;
-  ggml_tensor* sinks = nullptr;  // optional: f32 [Hq]
-  bool v_transposed = false;
-  // Optional, as in ggml_flash_attn_ext_rows: int32 [keys, B], the row of k and v for each key.
+  ggml_tensor* q = nullptr;  ///< The queries, `[Dk, Sq, Hq, B]`.
+  ggml_tensor* k = nullptr;  ///< The keys, `[Dk, keys, Hkv, B]`.
+  /// The values, `[Dv, keys, Hkv, B]`, or with #v_transposed `[keys, Dv, Hkv, B]`.
+  ggml_tensor* v = nullptr;
+  /// Optional, and added to the scores: f16 or f32 `[keys, Sq or more, Hq or 1, B or 1]`.
+  ggml_tensor* mask = nullptr;
+  float scale = 1,   ///< The factor of each dot product. The default is not that of Options.
+      max_bias = 0,  ///< If positive, each head multiplies #mask by ggml's ALiBi slope for it.
+      softcap = 0;   ///< As Options::softcap: 0 is off.
+  ggml_tensor* sinks = nullptr;  ///< Optional, as Options::sinks: contiguous f32 `[Hq]`.
+  bool v_transposed = false;     ///< Whether the innermost axis of #v is the keys.
+  /// Optional, as in `ggml_flash_attn_ext_rows`: the row of #k and #v for each key. It is
+  /// contiguous int32 `[keys, B]`, and needs a #mask and values that are not transposed.
   ggml_tensor* kv_rows = nullptr;
+  /// As Options::precision.
   Precision precision = Precision::exact;
-  // Optional, as in Options. The mask applies too.
+  /// Optional, as Options::selection. The mask applies too.
   AnyView selection = {};
 };
 
@@ -37,11 +43,14 @@ inline std::array<ggml_tensor**, 6> tensors_of(ggml::Arguments& a) {
 namespace ggml {
 inline namespace FOVEA_ABI {
 
-// A plan, and the arrays that it points to.
+/// Arguments as a Plan, for a back end of the engine's own. It owns the arrays that the plan points
+/// to, so it must outlive the plan's runs.
 class Call {
  public:
-  // `out` is packed f32 [Dv, Hq, Sq, B]. If it is null, this only checks the call and sizes its
-  // workspace, so the tensors need no memory yet. `map` is optional, built from mask_of(arguments).
+  /// Checks the arguments and makes the plan, with `workers` and `phases` as in make_plan().
+  ///
+  /// `out` is packed f32 `[Dv, Hq, Sq, B]`. If it is null, this only checks the call and sizes its
+  /// workspace, so the tensors need no memory yet. `map` is optional, built from mask_of().
   Call(Arguments arguments, void* out, int workers, Phases phases, const BlockMap* map = nullptr)
       : slopes_(arguments.max_bias > 0 && arguments.q != nullptr ? 4 * count(arguments.q->ne[2])
                                                                  : 1),
@@ -74,11 +83,12 @@ class Call {
                   options, workers, phases);
   }
 
-  // Its status is the call's.
+  /// The plan, whose status is the call's.
   const Plan& plan() const { return plan_; }
-  const Dims& output_extents() const { return output_; }  // BSHD
+  /// The output's extents in the layout BSHD, which is outermost first: `B, Sq, Hq, Dv`.
+  const Dims& output_extents() const { return output_; }
 
-  // Without the rows that pad it.
+  /// A view of the mask without the rows that pad it, or "not given" if there is no mask.
   static AnyView mask_of(const Arguments& a) {
     const AnyView mask = view_of(a.mask, Layout::BHSD);
     if (!mask.given()) return mask;

@@ -8,6 +8,8 @@
 namespace fovea::ggml {
 inline namespace FOVEA_ABI {
 
+/// The tensor's element type. Any but a float or a block format that Fovea has gives a value that
+/// calls refuse.
 inline DType type_of(const ggml_tensor* tensor) {
   switch (tensor->type) {
     case GGML_TYPE_F32: return DType::f32;
@@ -23,8 +25,10 @@ inline DType type_of(const ggml_tensor* tensor) {
   }
 }
 
-// `layout` names axes 3, 2, 1 and 0. So the K of ggml_flash_attn_ext is BHSD whatever its strides,
-// and the V that is multiplied with flash attention off is BHDS. A null tensor is "not given".
+/// Views a tensor in place. A null tensor is "not given".
+///
+/// `layout` names axes 3, 2, 1 and 0. So the K of `ggml_flash_attn_ext` is BHSD whatever its
+/// strides, and the V that is multiplied with flash attention off is BHDS.
 inline AnyView view_of(const ggml_tensor* tensor, Layout layout) {
   if (tensor == nullptr) return {};
   const std::size_t unit = ggml_type_size(tensor->type);
@@ -38,8 +42,9 @@ inline AnyView view_of(const ggml_tensor* tensor, Layout layout) {
               {stride(3), stride(2), stride(1), stride(0)});
 }
 
-// One layer of llama.cpp's cache, [width, cells, streams], with a sequence for each stream.
-// `transposed` is its v_trans. The width may be more than heads * head_dim, but not less.
+/// Views one layer of llama.cpp's cache, `[width, cells, streams]`, with a sequence for each
+/// stream. `transposed` is its `v_trans`. The width may be more than `heads * head_dim`, but not
+/// less.
 inline AnyView cache_view(const ggml_tensor* layer, std::int64_t heads, std::int64_t head_dim,
                           bool transposed = false) {
   const std::int64_t width = layer->ne[0];

@@ -50,25 +50,32 @@ inline Status build_block_map(BlockMapStorage& map, const AnyView& dense_mask) {
 }  // namespace FOVEA_ABI
 }  // namespace detail
 
-// Records which blocks of a dense mask are empty, full or mixed, in one byte per 8 x 16 entries.
-// With it, attention reads the mask only in mixed blocks. Build it again when the mask changes.
+/// A summary of a dense mask, built once and given to every layer as Options::block_map.
+///
+/// It records which blocks are empty, full or mixed, in one byte per 8 x 16 entries. With it,
+/// attention reads the mask only in mixed blocks. Build it again when the mask changes.
 class BlockMap {
  public:
+  /// An empty map, which attention refuses until it is built.
   FOVEA_INLINE BlockMap() = default;
-  BlockMap(const BlockMap&) = delete;
-  BlockMap& operator=(const BlockMap&) = delete;
+  BlockMap(const BlockMap&) = delete;             ///< It cannot be copied.
+  BlockMap& operator=(const BlockMap&) = delete;  ///< It cannot be copied.
+  /// Leaves `other` empty.
   FOVEA_INLINE BlockMap(BlockMap&& other) noexcept : contents_(other.contents_) {
     other.contents_ = {};
   }
+  /// Swaps the two maps.
   FOVEA_INLINE BlockMap& operator=(BlockMap&& other) noexcept {
     const detail::BlockMapStorage mine = contents_;
     contents_ = other.contents_;
     other.contents_ = mine;
     return *this;
   }
+  /// Frees the map's memory.
   FOVEA_INLINE ~BlockMap() { std::free(contents_.blocks); }
 
-  // Allocates only when the map must grow. On failure the map is unchanged.
+  /// Scans the view that will be Options::dense_mask. Allocates only when the map must grow. On
+  /// failure the map is unchanged.
   FOVEA_INLINE Status build(const AnyView& dense_mask) {
     return detail::build_block_map(contents_, dense_mask);
   }

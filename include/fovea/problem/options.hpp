@@ -10,65 +10,88 @@
 
 namespace fovea {
 
-// The step of the formula after which Options::weights is written.
-enum class WeightsStage : int { scaled, capped, masked, softmax };
-
-enum class Precision : int {
-  exact,  // f32 products: a relative error of 1e-5, or 5e-3 for a bf16 query on a bf16 cache
-  fast,   // may round the operands of both products, to use narrow dot instructions: 2e-2
+/// The step of the formula after which Options::weights is written.
+enum class WeightsStage : int {
+  scaled,  ///< The scores, `scale * dot(q, k)`.
+  capped,  ///< The scores after Options::softcap.
+  masked,  ///< The scores after the bias, with -inf for hidden keys.
+  softmax  ///< The weights of the values, with 0 for hidden keys.
 };
 
-// x = scale * q.k, then softcap, then bias, then the mask, then softmax.
-//
-// Below, B, Hq and Sq are the batch, head and sequence extents of q. A column is a slot of the
-// cache, or a position if the cache is paged. Views and arrays are not owned.
+/// How much a kernel may round. The bounds are on the relative L2 error, for unit-normal data.
+enum class Precision : int {
+  exact,  ///< f32 products: 1e-5, or 5e-3 for a bf16 query on a bf16 cache.
+  fast,   ///< May round the operands of both products, to use narrow dot instructions: 2e-2.
+};
+
+/// Everything about an attention call other than its tensors.
+///
+/// A query's score for a key is `x = scale * dot(q, k)`. Then come the softcap, the bias, the mask
+/// and the softmax, which turns a query's scores into weights.
+///
+/// Below, `B`, `Hq` and `Sq` are the batch, head and sequence extents of `q`. A column is a slot of
+/// the cache, or a position if the cache is paged. Views and arrays are not owned.
 struct Options {
+  /// The defaults, to which a call must add #kv_len or #kv_lens.
   FOVEA_INLINE Options() = default;
 
-  // Tokens that the sequence has so far, the queries' own included. Required, unless kv_lens is
-  // given: a default would silently read unused slots.
+  /// Tokens that each sequence has so far, the queries' own included. Required, unless #kv_lens is
+  /// given: a default would silently read unused slots.
   std::optional<std::int64_t> kv_len;
-  // Position of the first query. Default: kv_len - q_len.
+  /// The position of the first query, which may be negative. By default the queries are the
+  /// sequence's last tokens: `kv_len` minus their number.
   std::optional<std::int64_t> q_pos;
-  // Default: 1 / sqrt(head dim of K).
+  /// The factor of each dot product: any finite value. By default, `1 / sqrt(Dk)`.
   std::optional<float> scale;
-  // x = softcap * tanh(x / softcap). 0 is off.
+  /// If positive, bounds the scores: `x = softcap * tanh(x / softcap)`. 0 is off.
   float softcap = 0;
+  /// Which keys each query sees. By default all of them, so a decoder sets Mask::causal().
   Mask mask;
 
-  // kv_len and q_pos for each sequence, in place of the single values.
+  /// A length for each sequence, in place of #kv_len.
   Indices kv_lens;
+  /// The position of each sequence's first query, in place of #q_pos.
   Indices q_positions;
-  // A ragged batch: q has B = 1, and sequence b owns tokens q_offsets[b] to q_offsets[b + 1] - 1.
+  /// Makes the batch ragged, so that sequences may have different numbers of queries. `q` has
+  /// `B = 1`, and sequence `b` owns its tokens `q_offsets[b]` to `q_offsets[b + 1] - 1`.
   Indices q_offsets;
 
-  // [B, Hq, Sq, columns], where each of the first three may be 1. Boolean, or added to the scores.
-  // False or -inf hides a key. It applies together with `mask`.
+  /// An optional entry for each query and key: `[B, Hq, Sq, columns]`. Each of the first three
+  /// extents may be 1. It is boolean, or f32, f16 or bf16 that is added to the scores. False or
+  /// -inf hides a key. It applies together with #mask.
   AnyView dense_mask;
-  // Optional, built from dense_mask.
+  /// An optional summary of #dense_mask, built from the same view, which saves scanning it.
   const BlockMap* block_map = nullptr;
 
-  // i32 or i64 [B, 1 or Hkv, Sq, k]: the keys that each query may see, in any order, with -1 as
-  // padding. Only those are read, and each counts once. The masks still apply.
+  /// If given, the only keys that each query may see: i32 or i64 `[B, 1 or Hkv, Sq, k]`. Entries
+  /// are positions, in any order, with -1 as padding. Only those keys are read, and each counts
+  /// once. The masks still apply. select_keys() writes one.
   AnyView selection;
-  // Entry e names this many keys, from position e * selection_run on.
+  /// Entry `e` of #selection names this many keys, from position `e * selection_run` on.
   std::int64_t selection_run = 1;
-  // This many keys, up to the query's own, are selected too.
+  /// This many keys, up to the query's own, are added to #selection.
   std::int64_t selection_window = 0;
 
-  // ALiBi from positions: adds -slope * |query position - key position|.
+  /// An optional penalty on distance (ALiBi), with a slope for each query head. It adds
+  /// `-slope * abs(query position - key position)` to the scores.
   Floats alibi_slopes;
-  // ALiBi as ggml has it: multiplies the finite entries of dense_mask.
+  /// ALiBi as ggml has it: an optional factor for each query head. It multiplies the finite entries
+  /// of an additive #dense_mask.
   Floats mask_multipliers;
-  // A logit that joins the softmax's denominator and has no value.
+  /// An optional extra score for each query head. It joins the softmax's denominator and has no
+  /// value, so it only takes weight from the keys.
   Floats sinks;
 
-  // Output, f32 [B, Hq, Sq, 1]: the natural log of the softmax's denominator.
+  /// An optional output for merge(): f32 `[B, Hq, Sq, 1]`. It is the log-sum-exp, the natural log
+  /// of the softmax's denominator. A row that sees no key gets -inf, or its sink.
   AnyView lse;
-  // Output, [B, Hq, Sq, columns]. Only kernel::Gemm writes it; the others refuse it.
+  /// An optional output, the weight of each key: f32, f16 or bf16 `[B, Hq, Sq, columns]`. Only
+  /// kernel::Gemm writes it; the others refuse it.
   AnyView weights;
+  /// Which step's values go to #weights.
   WeightsStage weights_stage = WeightsStage::softmax;
 
+  /// Whether the kernels may trade accuracy for speed.
   Precision precision = Precision::exact;
 };
 

@@ -7,12 +7,14 @@
 
 namespace fovea {
 
-// All that the size of the workspace depends on. It never shrinks as either length grows.
+/// All that the size of a Workspace depends on. The size never shrinks as either length grows.
 struct Shape {
-  std::int64_t q_heads, kv_heads;
-  std::int64_t key_dim, value_dim;
-  std::int64_t max_q_len;   // of one sequence
-  std::int64_t max_kv_len;  // or the capacity, if the cache has a position per slot
+  std::int64_t q_heads,     ///< Query heads, `Hq`: a multiple of #kv_heads.
+      kv_heads;             ///< Heads of the cache, `Hkv`.
+  std::int64_t key_dim,     ///< Features of a key, `Dk`: 1 to 1024.
+      value_dim;            ///< Features of a value, `Dv`: 1 to 1024.
+  std::int64_t max_q_len;   ///< The most query tokens of one sequence in one call.
+  std::int64_t max_kv_len;  ///< The longest sequence, or with a position per slot the capacity.
 };
 
 namespace detail {

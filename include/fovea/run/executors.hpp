@@ -1,10 +1,4 @@
-// An executor is any object with these two members:
-//
-//   int workers() const;
-//   template <class Work> void run(const Work& work);
-//
-// `run` calls work(i) once for each i below workers(), on any threads and in any order, and returns
-// when all have returned. No call waits for another.
+// The executors that come with the library. Serial describes what any executor must do.
 #pragma once
 
 #ifdef _OPENMP
@@ -15,10 +9,20 @@
 
 namespace fovea {
 
-// Runs on the calling thread.
+/// The default executor, which runs on the calling thread.
+///
+/// An executor is any object with these two members:
+///
+///     int workers() const;
+///     template <class Work> void run(const Work& work);
+///
+/// `run` calls `work(i)` once for each `i` below `workers()`, on any threads and in any order, and
+/// returns when all have returned. No call waits for another.
 struct Serial {
+  /// Always 1.
   FOVEA_INLINE static int workers() { return 1; }
 
+  /// Calls `work(0)`.
   template <class Work>
   FOVEA_INLINE static void run(const Work& work) {
     work(0);
@@ -27,14 +31,20 @@ struct Serial {
 
 #ifdef _OPENMP
 
+/// An executor on OpenMP's threads. In a file compiled without OpenMP, making one is a compile
+/// error.
 class OpenMP {
  public:
+  /// Has `omp_get_max_threads()` workers.
   FOVEA_INLINE OpenMP() : threads_(omp_get_max_threads()) {}
+  /// Has `threads` workers, which calls expect to be 1 to 65,536.
   FOVEA_INLINE explicit OpenMP(int threads) : threads_(threads) {}
 
+  /// The number of threads that it asks for.
   FOVEA_INLINE int workers() const { return threads_; }
 
-  // A loop rather than a bare region: the runtime may grant fewer threads than were asked for.
+  /// Calls `work(i)` for each worker, and returns when all have returned. It is a loop rather than
+  /// a bare region, because the runtime may grant fewer threads than were asked for.
   template <class Work>
   void run(const Work& work) const {
 #pragma omp parallel for num_threads(threads_) schedule(static, 1)

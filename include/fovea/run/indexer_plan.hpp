@@ -5,14 +5,19 @@
 
 namespace fovea {
 
-// The lengths, positions and precision mean what they do in Options.
+/// Everything about a call of select_keys() other than its tensors.
 struct IndexerOptions {
+  /// The defaults, to which a call must add #kv_len or #kv_lens.
   FOVEA_INLINE IndexerOptions() = default;
 
-  std::optional<std::int64_t> kv_len, q_pos;
-  Indices kv_lens, q_positions, q_offsets;
-  // Of the index keys: linear or paged.
+  std::optional<std::int64_t> kv_len,  ///< Tokens so far, as Options::kv_len.
+      q_pos;                           ///< The first query's position, as Options::q_pos.
+  Indices kv_lens,                     ///< A length for each sequence, as Options::kv_lens.
+      q_positions,                     ///< A position for each sequence, as Options::q_positions.
+      q_offsets;                       ///< Makes the batch ragged, as Options::q_offsets.
+  /// Of the index keys: linear, the default, or paged.
   Addressing addressing;
+  /// Whether the scores may trade accuracy for speed.
   Precision precision = Precision::exact;
 };
 

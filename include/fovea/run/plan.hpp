@@ -9,15 +9,16 @@
 
 namespace fovea {
 
-// Scratch memory. It may be dirty and unaligned.
+/// Scratch memory that the caller owns. It may be dirty and unaligned.
 struct Workspace {
-  void* data;
-  std::size_t size;
+  void* data;        ///< The first byte.
+  std::size_t size;  ///< In bytes: see max_workspace_size() and Plan::workspace_size().
 };
 
+/// Whether the workers of a Plan meet at a barrier. The result has the same bits either way.
 enum class Phases : int {
-  one,  // for callers with no barrier: no merge is needed, but a row's keys go to one worker
-  two,  // every worker runs, then every worker merges
+  one,  ///< For callers with no barrier: no merge is needed, but a row's keys go to one worker.
+  two,  ///< Every worker calls Plan::run(), and after a barrier Plan::merge().
 };
 
 namespace detail {
@@ -127,24 +128,30 @@ Status execute(const PlanState& plan, Executor& executor) {
 }  // namespace FOVEA_ABI
 }  // namespace detail
 
-// Made by make_plan. It copies the views and options, but not what they point to: tensors may
-// change between runs, while index arrays, which were checked, must stay as they were.
-// Running a plan never allocates, and never changes the plan.
+/// A checked attention call, ready to run on the engine's own threads and memory.
+///
+/// make_plan() makes it. It copies the views and options, but not what they point to: tensors may
+/// change between runs, while index arrays, which were checked, must stay as they were. Running a
+/// plan never allocates, and never changes the plan.
 class Plan {
  public:
+  /// An empty plan, which refuses to run.
   FOVEA_INLINE Plan() = default;
 
-  // If this is an error, every member below returns it and does nothing.
+  /// The result of the checks. If it is an error, run(), merge() and execute() return it and do
+  /// nothing.
   FOVEA_INLINE const Status& status() const { return contents_.status; }
 
+  /// The number of workers that it was made for.
   FOVEA_INLINE int workers() const { return contents_.job.workers; }
 
-  // For all workers together.
+  /// The bytes of Workspace that it needs, for all workers together.
   FOVEA_INLINE std::size_t workspace_size() const {
     return detail::workspace_bytes(contents_.job.worker_bytes, workers());
   }
 
-  // Does one worker's part. All workers are given the same workspace.
+  /// Does one worker's part. `worker` is 0 to `workers() - 1`, and all are given the same
+  /// workspace.
   FOVEA_INLINE Status run(int worker, const Workspace& workspace) const {
     Status status = detail::check_run(contents_, worker, workspace);
     if (status.ok())
@@ -152,14 +159,15 @@ class Plan {
     return status;
   }
 
-  // Each worker calls this once every run has returned. A one-phase plan does not need it.
+  /// Combines the workers' partial results. Each worker calls this once every run() has returned. A
+  /// plan of Phases::one does not need it.
   FOVEA_INLINE Status merge(int worker, const Workspace& workspace) const {
     Status status = detail::check_run(contents_, worker, workspace);
     if (status.ok()) contents_.backend.merge(contents_.job, worker, detail::aligned(workspace));
     return status;
   }
 
-  // Both phases, on an executor with as many workers as the plan.
+  /// Runs both phases, on an executor with as many workers as the plan.
   template <class Executor>
   FOVEA_INLINE Status execute(Executor&& executor, const Workspace& workspace) const {
     Status status = detail::check_run(contents_, 0, workspace);
