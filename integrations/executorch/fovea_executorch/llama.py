@@ -7,8 +7,11 @@ import torch.ao.quantization.fx._decomposed  # registers torch.ops.quantized_dec
 from executorch.examples.models.llama.attention import AttentionMHA, KVCache, RingKVCache
 from torch import Tensor, nn
 
-# Whether K and V are [batch, heads, tokens, features] rather than [batch, tokens, heads, features].
 TRANSPOSED = {"none": (False, False), "k": (True, False), "v": (False, True), "all": (True, True)}
+"""Maps each `transposed` of `use_fovea` to whether K and V are head-major.
+
+That is `[batch, heads, tokens, features]`, rather than `[batch, tokens, heads, features]`.
+"""
 
 
 def _quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

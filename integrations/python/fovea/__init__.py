@@ -37,16 +37,19 @@ __all__ = [
 
 @dataclass(frozen=True)
 class View:
-    """An array with its axis order: "BSHD", "BHSD" or "BHDS".
-
-    dtype names what the array's own type cannot: "bf16" over 16-bit items, or over bytes
-    "fp8_e4m3" or one of ggml's "q8_0", "q4_0", "q4_1", "q5_0", "q5_1" and "iq4_nl". An int8 array
-    needs float32 scales, and may have int8 zero points, each in the same layout with one feature.
-    An fp8 array may have scales.
-    """
+    """An array with its axis order, and perhaps a quantized format."""
 
     array: Any
+    """A NumPy array or a DLPack tensor with four axes. For ggml's blocks, the last counts bytes."""
     layout: str = "BHSD"
+    """The order of the axes Batch, Heads, Sequence and head Dim: "BSHD", "BHSD" or "BHDS"."""
     dtype: str | None = None
+    """What the array's own type cannot name.
+
+    Over 16-bit items it is "bf16". Over bytes it is "fp8_e4m3", or one of ggml's "q8_0", "q4_0",
+    "q4_1", "q5_0", "q5_1" and "iq4_nl".
+    """
     scales: Any = None
+    """float32, in the same layout with one feature. Required for int8, and optional for fp8."""
     zero_points: Any = None
+    """Optional for int8: int8 too, with one feature. A value is `(code - zero point) * scale`."""

@@ -1,36 +1,88 @@
+"""The types and the only docstrings of the native module, which src/module.cpp defines."""
+
 from typing import Any, TypeAlias
 
 # A NumPy array, a DLPack tensor or, for four-axis arguments, a fovea.View.
 _Array: TypeAlias = Any
 
-class Error(ValueError): ...
+class Error(ValueError):
+    """An invalid call. The message names the argument, its value and what was expected."""
 
 class Mask:
+    """A rule for which keys each query sees. Blocks of keys that it hides are skipped.
+
+    Below, `p` is the position of the query and `j` that of the key.
+    """
+
     @staticmethod
-    def none() -> Mask: ...
+    def none() -> Mask:
+        """Every query sees every key."""
+
     @staticmethod
-    def causal() -> Mask: ...
+    def causal() -> Mask:
+        """A query sees its own key and the earlier ones: `j <= p`."""
+
     @staticmethod
-    def sliding_window(keys: int) -> Mask: ...
+    def sliding_window(keys: int) -> Mask:
+        """A query sees the last `keys` keys, its own included: `p - keys < j <= p`."""
+
     @staticmethod
-    def window(left: int | None, right: int | None) -> Mask: ...
+    def window(left: int | None, right: int | None) -> Mask:
+        """A query sees keys on both sides: `p - left <= j <= p + right`. None is unbounded."""
+
     @staticmethod
-    def chunked(size: int) -> Mask: ...
-    def with_prefix(self, tokens: int) -> Mask: ...
-    def with_pinned(self, tokens: int) -> Mask: ...
+    def chunked(size: int) -> Mask:
+        """Causal, within the query's own chunk of `size` positions."""
+
+    def with_prefix(self, tokens: int) -> Mask:
+        """A copy in which the first `tokens` keys are also seen from before them."""
+
+    def with_pinned(self, tokens: int) -> Mask:
+        """A copy in which the first `tokens` keys escape the window and the chunk.
+
+        They do not escape causality.
+        """
 
 class BlockMap:
+    """A summary of which blocks of `dense_mask` are empty, full or mixed.
+
+    Pass it with the same mask to the `attention` of every layer, which then reads only the mixed
+    blocks. Make another when the mask changes.
+    """
+
     def __init__(self, dense_mask: _Array) -> None: ...
 
 class Addressing:
+    """Maps the position of a token in its sequence to a slot on the cache's sequence axis.
+
+    Index arrays are contiguous int32 or int64. They are kept alive, and not copied.
+    """
+
     @staticmethod
-    def ring(window: int, pinned: int = 0) -> Addressing: ...
+    def ring(window: int, pinned: int = 0) -> Addressing:
+        """A ring: the first `pinned` positions keep their slots, and later ones cycle.
+
+        A query sees the pinned tokens and at most the last `window` keys, its own included. Once
+        the ring has wrapped, a call with `n` tokens needs `pinned + window + n - 1` slots.
+        """
+
     @staticmethod
-    def paged(table: _Array) -> Addressing: ...
+    def paged(table: _Array) -> Addressing:
+        """A pool of pages: the cache's batch axis counts pages, and its capacity is the page size.
+
+        `table` is `[sequences, width]` page ids. Entries past a sequence's length are never read.
+        """
+
     @staticmethod
-    def paged_csr(pages: _Array, offsets: _Array) -> Addressing: ...
+    def paged_csr(pages: _Array, offsets: _Array) -> Addressing:
+        """As `paged`, where sequence `b` has the pages `pages[offsets[b]:offsets[b + 1]]`."""
+
     @staticmethod
-    def slot_positions(positions: _Array) -> Addressing: ...
+    def slot_positions(positions: _Array) -> Addressing:
+        """Slots in no order: `positions` is `[B, capacity]`, the position that each holds.
+
+        A slot whose position is negative, or not below the sequence's length, is unused.
+        """
 
 def attention(
     q: _Array,
@@ -61,7 +113,55 @@ def attention(
     selection: _Array = None,
     selection_run: int = 1,
     selection_window: int = 0,
-) -> None: ...
+) -> None:
+    """Writes `softmax(scale * q k^T + bias) v` to `out`: a weighted average of the values.
+
+    A batch of 1 in `q`, or in a cache with no `addressing`, is broadcast to the batch of `out`. A
+    query that sees no key gets zeros. Below, a column is a slot of the cache, or a position if the
+    cache is paged. Arrays with a value for each sequence are contiguous int32 or int64, and those
+    with one for each query head are contiguous float32.
+
+    Args:
+        q: The queries, `[B, Hq, Sq, Dk]`: float32, float16, bfloat16, or a `View` of int8.
+        k: The cache's keys, `[B, Hkv, capacity, Dk]`, in any format. `Hq` is a multiple of `Hkv`.
+        v: The cache's values, `[B, Hkv, capacity, Dv]`, in any format.
+        out: The output, `[B, Hq, Sq, Dv]`: float32, float16 or bfloat16.
+        kv_len: Tokens that each sequence has so far, the queries' own included. Required, unless
+            `kv_lens` is given.
+        q_pos: The position of the first query. By default the queries are the last tokens.
+        scale: The factor of each dot product. By default, `1 / sqrt(Dk)`.
+        softcap: If positive, a score `x` becomes `softcap * tanh(x / softcap)`.
+        mask: Which keys each query sees. By default all of them.
+        addressing: Which slot holds each position. By default, position `p` is in slot `p`.
+        kv_lens: A length for each sequence, in place of `kv_len`.
+        q_positions: The position of each sequence's first query, in place of `q_pos`.
+        q_offsets: Makes the batch ragged: `q` has `B = 1`, and sequence `b` owns its tokens
+            `q_offsets[b]:q_offsets[b + 1]`.
+        dense_mask: `[B, Hq, Sq, columns]`, where leading axes may be 1 or left out. It is boolean,
+            or added to the scores. False or -inf hides a key. It applies together with `mask`.
+        block_map: A summary of the same `dense_mask`, which saves scanning it.
+        alibi_slopes: For each query head, adds `-slope * abs(query position - key position)`.
+        mask_multipliers: For each query head, multiplies the finite entries of an additive
+            `dense_mask`.
+        sinks: For each query head, a score that joins the softmax's denominator and has no value.
+        lse: An output for `merge`, float32 `[B, Hq, Sq, 1]`: the natural log of the softmax's
+            denominator.
+        weights: An output, `[B, Hq, Sq, columns]`: the weight of each key. Needs `kernel="gemm"`.
+        weights_stage: The step after which `weights` is written: "scaled", "capped", "masked" or
+            "softmax".
+        kernel: "auto", "flash" or "decode", or in a build with Eigen, "gemm" or "gqa".
+        threads: By default, OpenMP's maximum. A build without OpenMP always uses one.
+        precision: "exact", or "fast", which may round the operands for a relative error of 2e-2.
+        selection: int32 or int64 `[B, 1 or Hkv, Sq, n]`: the positions of the only keys that each
+            query may see, in any order, with -1 as padding. The masks still apply.
+        selection_run: Entry `e` of `selection` names this many keys, from `e * selection_run` on.
+        selection_window: This many keys, up to the query's own, are selected too.
+
+    Raises:
+        Error: An argument is invalid. Nothing has been written.
+        TypeError: An array cannot be viewed in place.
+    """
+
 def select_keys(
     q: _Array,
     weights: _Array,
@@ -76,7 +176,21 @@ def select_keys(
     q_offsets: _Array = None,
     threads: int | None = None,
     precision: str = "exact",
-) -> None: ...
+) -> None:
+    """Writes each query's top `n` keys, among those up to its own position, to `selection`.
+
+    A key's score is the sum over heads `h` of `weights[h] * max(0, dot(q[h], key))`, and ties go to
+    the lower position. The keywords are those of `attention`, with a linear or paged `addressing`.
+
+    Args:
+        q: The index queries, `[B, H, Sq, D]`.
+        weights: `[B, H, Sq, 1]`: float32, float16 or bfloat16.
+        keys: The index keys, `[B, Hk, capacity, D]`, in any format. `Hk` is usually 1. Otherwise
+            each has a selection of its own, from its `H / Hk` heads of `q`.
+        selection: The output, int32 or int64 `[B, Hk, Sq, n]`: positions in rising order, and then
+            -1 if there are fewer than `n` keys.
+    """
+
 def append(
     k: _Array,
     v: _Array,
@@ -88,7 +202,37 @@ def append(
     offsets: _Array = None,
     slots: _Array = None,
     addressing: Addressing | None = None,
-) -> None: ...
-def merge(out: _Array, lse: _Array, other: _Array, other_lse: _Array) -> None: ...
-def isa_name() -> str: ...
-def cap_isa(name: str | None) -> None: ...
+) -> None:
+    """Writes new tokens into a cache, converting or quantizing them.
+
+    Give exactly one of `position`, `positions` and `slots`. On an error, nothing is written.
+
+    Args:
+        k: The cache's keys, `[B, Hkv, capacity, Dk]`.
+        v: The cache's values, `[B, Hkv, capacity, Dv]`.
+        new_k: The new keys, `[B, Hkv, tokens, Dk]`.
+        new_v: The new values, `[B, Hkv, tokens, Dv]`.
+        position: Where every sequence continues.
+        positions: Where each sequence continues.
+        offsets: With `positions`, makes the new tokens ragged: they have a batch of 1, and
+            sequence `b` owns `offsets[b]:offsets[b + 1]`.
+        slots: `[B, tokens]`: a slot for each token, or -1 to skip it. In a paged cache a slot is
+            `page id * page size + offset`.
+        addressing: Which slot holds each position. By default, position `p` is in slot `p`.
+    """
+
+def merge(out: _Array, lse: _Array, other: _Array, other_lse: _Array) -> None:
+    """Merges the result (`other`, `other_lse`) into (`out`, `lse`), in place.
+
+    Each pair is the `out` and `lse` of an `attention` call, of the same queries over disjoint keys.
+    The result is what one call over both would give. Give `sinks` to only one of the calls.
+    """
+
+def isa_name() -> str:
+    """The instruction set that the kernels use on this CPU, such as "avx2" or "neon-dot"."""
+
+def cap_isa(name: str | None) -> None:
+    """Makes the process use at most the named instruction set. None lifts the cap.
+
+    The names are those of `isa_name`. One that the build lacks raises `Error`.
+    """

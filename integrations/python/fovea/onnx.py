@@ -22,10 +22,16 @@ class Unsupported(NotImplementedError):
 
 
 class Outputs(NamedTuple):
+    """The outputs of a node, in order."""
+
     y: _Array
+    """`[B, Hq, Sq, Dv]`, or `[B, Sq, Hq * Dv]` if `q` has three axes, in the type of `q`."""
     present_key: _Array
+    """The past keys and then the new ones, `[B, Hkv, keys, Dk]`. With no past, `k` uncopied."""
     present_value: _Array
+    """The past values and then the new ones, `[B, Hkv, keys, Dv]`. With no past, `v` uncopied."""
     qk_matmul_output: _Array | None
+    """The scores or weights, `[B, Hq, Sq, keys]`, or None without `wants_qk_matmul_output`."""
 
 
 def _view(x: _Array | None) -> View | None:
@@ -77,7 +83,16 @@ def attention_node(
     right_window_size: int = -1,
     wants_qk_matmul_output: bool = False,
 ) -> Outputs:
-    """Takes the node's inputs in order, and its attributes by name."""
+    """Runs one Attention node, from its inputs in order and its attributes by name.
+
+    They mean what they do in the standard. `wants_qk_matmul_output` says whether the node has that
+    optional output, which needs a build with Eigen.
+
+    Raises:
+        Unsupported: An input is not float32, float16 or bfloat16 (or for the mask, boolean), the
+            softmax is in double precision, or the unmasked scores of padding keys are wanted.
+        ValueError: The node is invalid.
+    """
     if softmax_precision not in (None, _FLOAT, _FLOAT16, _BFLOAT16):
         raise Unsupported(f"softmax_precision {softmax_precision}: Fovea's softmax is float32")
     _check_types(_FLOATS, q=q, k=k, v=v, past_key=past_key, past_value=past_value)

@@ -1,4 +1,5 @@
 // fovea._core: the C++ API, with arrays for views and exceptions for errors.
+// Its docstrings are in fovea/_core.pyi, where editors and the reference read them.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
@@ -234,33 +235,27 @@ void bind_addressing(nb::module_& m) {
 void bind_functions(nb::module_& m) {
   using nb::arg;
   const auto optional = [](const char* name) { return arg(name) = nb::none(); };
-  m.def(
-      "attention", py_attention, arg("q"), arg("k"), arg("v"), arg("out"), nb::kw_only(),
-      optional("kv_len"), optional("q_pos"), optional("scale"), arg("softcap") = 0.0F,
-      optional("mask"), optional("addressing"), optional("kv_lens"), optional("q_positions"),
-      optional("q_offsets"), optional("dense_mask"), optional("block_map"),
-      optional("alibi_slopes"), optional("mask_multipliers"), optional("sinks"), optional("lse"),
-      optional("weights"), arg("weights_stage") = "softmax", arg("kernel") = "auto",
-      optional("threads"), arg("precision") = "exact", optional("selection"),
-      arg("selection_run") = 1, arg("selection_window") = 0,
-      "Writes softmax(scale * q k^T + bias) v to out. The keywords are those of the C++ Options.");
+  m.def("attention", py_attention, arg("q"), arg("k"), arg("v"), arg("out"), nb::kw_only(),
+        optional("kv_len"), optional("q_pos"), optional("scale"), arg("softcap") = 0.0F,
+        optional("mask"), optional("addressing"), optional("kv_lens"), optional("q_positions"),
+        optional("q_offsets"), optional("dense_mask"), optional("block_map"),
+        optional("alibi_slopes"), optional("mask_multipliers"), optional("sinks"), optional("lse"),
+        optional("weights"), arg("weights_stage") = "softmax", arg("kernel") = "auto",
+        optional("threads"), arg("precision") = "exact", optional("selection"),
+        arg("selection_run") = 1, arg("selection_window") = 0);
   m.def("select_keys", py_select_keys, arg("q"), arg("weights"), arg("keys"), arg("selection"),
         nb::kw_only(), optional("kv_len"), optional("q_pos"), optional("addressing"),
         optional("kv_lens"), optional("q_positions"), optional("q_offsets"), optional("threads"),
-        arg("precision") = "exact",
-        "Writes each query's top keys by the sum over heads of weights * relu(q . key).");
+        arg("precision") = "exact");
   m.def("append", py_append, arg("k"), arg("v"), arg("new_k"), arg("new_v"), optional("position"),
         nb::kw_only(), optional("positions"), optional("offsets"), optional("slots"),
-        optional("addressing"),
-        "Writes new tokens into the cache (k, v), converting or quantizing them.");
-  m.def("merge", py_merge, arg("out"), arg("lse"), arg("other"), arg("other_lse"),
-        "Merges a partial result over other keys into (out, lse).");
-  m.def("isa_name", isa_name, "The instruction set that the kernels use on this CPU.");
+        optional("addressing"));
+  m.def("merge", py_merge, arg("out"), arg("lse"), arg("other"), arg("other_lse"));
+  m.def("isa_name", isa_name);
   const auto cap = [](const std::optional<std::string>& name) {
     without_gil([&] { return cap_isa(name ? name->c_str() : nullptr); });
   };
-  m.def("cap_isa", cap, arg("name").none(),
-        "Uses at most the named instruction set; None lifts the cap.");
+  m.def("cap_isa", cap, arg("name").none());
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ from ._lazy import LazyTensor
 from ._rule import EVERYTHING, Rule, mask_of
 
 calls: Counter[str] = Counter()
+"""A `Counter` of the calls that went to "fovea" and to "pytorch". `clear()` resets it."""
 
 Result = tuple[torch.Tensor, torch.Tensor | None]
 

@@ -13,6 +13,7 @@ from ._rule import CAUSAL, EVERYTHING
 from ._shapes import broadcasts, common, leading_axes, spread, with_one_batch_axis
 
 fallbacks: Counter[str] = Counter()
+"""A `Counter` of the reasons that calls went to PyTorch, such as "dropout" or "dtype"."""
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)

@@ -100,6 +100,7 @@ IMPLEMENTATIONS = {
     "fovea_gemm": "gemm",
     "fovea_gqa": "gqa",
 }
+"""Maps each registered `attn_implementation` to the `kernel` of `fovea.attention` that it uses."""
 for _name, _kernel in IMPLEMENTATIONS.items():
     AttentionInterface.register(_name, partial(_forward, kernel=_kernel))
     AttentionMaskInterface.register(_name, make_mask)

@@ -27,8 +27,16 @@ class FoveaCache(Cache):
     """A cache in the layouts and the format given, which does not copy itself at each step.
 
     It grows, and a window layer keeps little more than its window. With a capacity, it is
-    allocated once and keeps every token. `dtype` is a torch dtype, "f32", "f16", "bf16" or "q8_0".
-    A layer with any other state than keys and values stays as transformers' default cache has it.
+    allocated once and keeps every token. A layer with any other state than keys and values stays
+    as transformers' default cache has it.
+
+    Args:
+        config: The model's configuration.
+        capacity: The most tokens of a sequence, or None to grow.
+        k_layout: The order of the keys' axes in memory: "BSHD", "BHSD" or "BHDS".
+        v_layout: The same for the values.
+        dtype: "f32", "f16", "bf16", the torch dtype of one, or "q8_0", which cannot be "BHDS". By
+            default it is the model's.
     """
 
     def __init__(
@@ -77,6 +85,7 @@ class FoveaCache(Cache):
         *args: Any,
         **kwargs: Any,
     ) -> Pair:
+        """Appends `[B, Hkv, tokens, features]` to a layer, and returns the pair to attend over."""
         # Given a single cache, such a model appends the encoder's keys to the decoder's.
         if self._needs_a_pair and layer_idx == self._last_written:
             raise ValueError(
@@ -88,16 +97,23 @@ class FoveaCache(Cache):
         return stored
 
     def get_mask_sizes(self, query_length: int, layer_idx: int) -> tuple[int, int]:
+        """The number of keys that a layer's next mask covers, and the position of the first."""
         self._last_written = None  # a new step, which matters if there is only one layer
         sizes: tuple[int, int] = super().get_mask_sizes(query_length, layer_idx)
         return sizes
 
     def crop(self, tokens_to_remove: int) -> None:
+        """`crop(-n)` removes the last `n` tokens.
+
+        If a window layer has dropped keys that it would then need, this raises a ValueError and
+        changes nothing.
+        """
         for layer in self.layers:  # every layer is cropped, or none is
             if isinstance(layer, Layer):
                 layer.length_after_crop(tokens_to_remove)
         super().crop(tokens_to_remove)
 
     def reset(self) -> None:
+        """Forgets every token. The memory is used again if the batch size stays the same."""
         self._last_written = None
         super().reset()
