@@ -52,7 +52,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [sanitize, matrix, arm, arm-bench, windows, macos, wasm, install, interop]
+        command: [sanitize, matrix, arm, arm-bench, windows, macos, wasm, install, interop, docs]
     runs-on: ubuntu-latest
     container: debian:12
     steps:
