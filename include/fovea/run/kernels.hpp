@@ -21,7 +21,8 @@ inline Splits choose_splits(const Problem& p, const Sequence& s, Index unit, Ind
   // Two tasks for each worker balance better, if each reads as much as a whole tile of one head.
   // Over 2^16 keys in one serial sum would lose precision.
   const Index reads = length * ceil_div(p.shape.kv_heads, tasks) / longest;
-  const Index wanted = max(clamp(reads, ceil_div(64, tasks), ceil_div(128, tasks)), length >> 16);
+  const Index wanted =
+      max(clamp(reads, ceil_div(64, tasks), ceil_div(128, tasks)), ceil_div(length, 1 << 16));
   const Index count =
       clamp(min(wanted, length / least_keys), 1, most_splits(rows, p.shape.value_dim));
   // As equal as they can be: the schedule takes them to cost the same.
@@ -110,6 +111,7 @@ struct Kernel<Isa, kernel::Decode> {
     const Splits splits =
         choose_splits(p, s, 2 * key_block, max_tile_keys, least_keys, tasks, most_heads * rows);
     // Heads whose tiles lie side by side are walked together, unless that would idle a worker.
+    // Reading half of each token's heads is up to 1.7 times slower.
     const bool small_pages = is_paged(p.addressing) && p.k.values.extent.token < piece_keys;
     const Index team =
         token_major ? most_heads : min(most_heads, small_pages ? Tuning::paged_heads : 1);
