@@ -151,7 +151,8 @@ void run() {
   run_timings();
 
   machine.print();
-  Table dense("Latent attention, as heads/queries x keys: ms (share of the limit)", {"", ""});
+  Table dense("Latent attention, as heads/queries x keys: ms (share of the limit)",
+              {"", "ms (share)"});
   for (const auto& [name, m] : latents) dense.add({name, m.summary(machine)});
   dense.print();
   Table sparse("Decode over 2,048 selected keys of 32,768: ms (share of the limit)",
