@@ -75,8 +75,7 @@ void calibrate(const Model& model, const RaceLimits& limits) {
   Table table(format("\nAfter %d rounds", race.rounds()), {"", "ratio", "quartiles", "verdict"});
   for (std::size_t i = 0; i < all.size(); ++i) {
     table.add({names[i], format("%.2fx", all[i].ratio),
-               format("%.2f to %.2f", all[i].low, all[i].high),
-               all[i].place == Place::behind ? "behind" : "tied"});
+               format("%.2f to %.2f", all[i].low, all[i].high), name(all[i].place)});
   }
   table.print();
   if (all[0].place == Place::behind || all[1].place == Place::behind ||
@@ -100,9 +99,11 @@ void run(bool has_benchmark_flags) {
   // The least rounds spread each race over several seconds.
   const RaceLimits limits{std::max(rounds(), 16), FLAGS_seconds};
   const Model model = chosen_model();
+  const bool tables = FLAGS_tables || given("rows") || full_run() || has_benchmark_flags;
+  if (tables && (FLAGS_calibrate || given("seconds")))
+    fail("--calibrate and --seconds belong to the verdict, and cannot go with the tables");
+  if (tables) return print_tables(shapes_for_tables(model));
   if (FLAGS_calibrate) return calibrate(model, limits);
-  if (FLAGS_tables || given("rows") || full_run() || has_benchmark_flags)
-    return print_tables(shapes_for_tables(model));
   give_verdict(model, limits);
 }
 

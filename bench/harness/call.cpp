@@ -299,7 +299,7 @@ std::vector<DType> chosen_types(const std::string& fallback) {
   for (const std::string& name : split_at_commas(FLAGS_types.empty() ? fallback : FLAGS_types)) {
     if (all.count(name) == 0)
       fail(format("--types has '%s'; expected one of:%s", name.c_str(), known.c_str()));
-    types.push_back(all.at(name));
+    if (std::count(types.begin(), types.end(), all.at(name)) == 0) types.push_back(all.at(name));
   }
   return types;
 }

@@ -2,6 +2,7 @@
 
 #include <gflags/gflags.h>
 
+#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -22,11 +23,16 @@ void record_table(const std::string& title, const std::vector<std::vector<std::s
   results()["tables"].push_back({{"title", title}, {"rows", rows}});
 }
 
-bool saves_results() {
+bool saves_results() { return !FLAGS_json.empty(); }
+
+void check_results_file() {
+  if (!saves_results()) return;
   // Appending nothing leaves an earlier run's file as it is, should this run fail.
-  if (!FLAGS_json.empty() && !std::ofstream(FLAGS_json, std::ios::app))
+  std::error_code ignored;
+  const bool existed = std::filesystem::exists(FLAGS_json, ignored);
+  if (!std::ofstream(FLAGS_json, std::ios::app))
     fail("--json: cannot write to '" + FLAGS_json + "'");
-  return !FLAGS_json.empty();
+  if (!existed) std::filesystem::remove(FLAGS_json, ignored);
 }
 
 void save_results() {

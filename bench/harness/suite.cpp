@@ -61,7 +61,7 @@ int run_program(int argc, char** argv, const char* purpose, const std::function<
   gflags::ParseCommandLineFlags(&count, &rest, true);
   if (count > 1) fail(std::string("unexpected argument '") + rest[1] + "'; see --help");
   if (FLAGS_threads < 1 || FLAGS_rounds < 1) fail("--threads and --rounds must be 1 or more");
-  saves_results();
+  check_results_file();
   program();
   save_results();
   return 0;

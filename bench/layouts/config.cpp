@@ -35,11 +35,17 @@ constexpr const char* family_defaults = R"({
 
 // Other families' names for the same thing.
 constexpr std::pair<const char*, const char*> aliases[] = {
-    {"n_head", "num_attention_heads"},       {"n_layer", "num_hidden_layers"},
-    {"num_layers", "num_hidden_layers"},     {"n_embd", "hidden_size"},
-    {"attention_head_dim", "head_dim"},      {"kv_channels", "head_dim"},
-    {"layers_block_type", "layer_types"},    {"multi_query_group_num", "num_key_value_heads"},
-    {"num_kv_heads", "num_key_value_heads"}, {"n_positions", "max_position_embeddings"}};
+    {"n_head", "num_attention_heads"},         {"n_layer", "num_hidden_layers"},
+    {"num_layers", "num_hidden_layers"},       {"n_embd", "hidden_size"},
+    {"attention_head_dim", "head_dim"},        {"kv_channels", "head_dim"},
+    {"layers_block_type", "layer_types"},      {"multi_query_group_num", "num_key_value_heads"},
+    {"num_kv_heads", "num_key_value_heads"},   {"full_attn_idxs", "attn_layer_indices"},
+    {"n_positions", "max_position_embeddings"}};
+
+// These give layers shapes or kinds of attention of their own, which are not modelled here.
+constexpr const char* unread_keys[] = {
+    "per_layer_config",     "block_configs",      "block_types",     "attn_type_list",
+    "hybrid_layer_pattern", "linear_attn_config", "compress_ratios", "sparse_attention_config"};
 
 [[noreturn]] void refuse(const std::string& why) { throw std::runtime_error(why); }
 
@@ -72,7 +78,9 @@ class Config {
     for (const char* part : {"text_config", "llm_config", "language_config"}) {
       if (file.contains(part) && file[part].is_object()) keys_ = file[part];
     }
-    if (!keys_.contains("model_type")) keys_["model_type"] = file.value("model_type", Json());
+    for (const char* key : {"model_type", "architectures"}) {
+      if (!has(key)) keys_[key] = file.value(key, Json());
+    }
     for (const auto& [alias, key] : aliases) {
       if (has(alias) && !has(key)) keys_[key] = keys_[alias];
     }
@@ -148,18 +156,24 @@ Kind kind_of(const Config& c, int64_t layer, int64_t layers) {
     return list[index];
   };
   const auto every = [&](const char* key) { return (layer + 1) % c.number(key) == 0; };
+  const auto lists = [&](const char* key) {
+    const Json list = c.get(key, Json::value_t::array, Json::array());
+    return std::find(list.begin(), list.end(), layer) != list.end();
+  };
+  if (lists("cross_attention_layers")) return Kind::none;
   if (c.has("layer_types"))
     return kind_named(entry("layer_types", c.get("layer_types", Json::value_t::array, {})));
   if (const char* key = "hybrid_override_pattern"; c.has(key))
     return entry(key, c.get(key, Json::value_t::string, {}).get<std::string>()) == '*'
                ? Kind::global
                : Kind::none;
+  if (c.has("attn_layer_indices")) return lists("attn_layer_indices") ? Kind::global : Kind::none;
   if (c.has("full_attention_interval"))
     return every("full_attention_interval") ? Kind::global : Kind::none;
   if (c.has("attn_layer_period"))
     return layer % c.number("attn_layer_period") == c.number("attn_layer_offset", 0) ? Kind::global
                                                                                      : Kind::none;
-  if (c.has("attention_chunk_size")) {
+  if (c.has("attention_chunk_size") && c.has("no_rope_layer_interval")) {
     const Json ropes = c.get("no_rope_layers", Json::value_t::array, Json::array());
     return (ropes.empty() ? every("no_rope_layer_interval") : entry("no_rope_layers", ropes) == 0)
                ? Kind::global
@@ -179,12 +193,13 @@ Workload shape_of(const Config& c, Kind kind, int64_t context) {
              0,
              1,
              context};
+  if (kind != Kind::global && c.has("index_topk")) c.wrong("index_topk", "none beside a window");
   if (kind != Kind::global)
     w.window = c.number(kind == Kind::window ? "sliding_window" : "attention_chunk_size");
+  w.selected = c.number("index_topk", 0);
   if (c.has("kv_lora_rank")) {
     w.latent_dim = c.number("kv_lora_rank");
     w.head_dim = w.latent_dim + c.number("qk_rope_head_dim");
-    w.selected = c.number("index_topk", 0);
     return w;
   }
   if (!c.flag("multi_query") || c.flag("new_decoder_architecture"))
@@ -194,7 +209,7 @@ Workload shape_of(const Config& c, Kind kind, int64_t context) {
     w.head_dim = c.number("global_head_dim", w.head_dim);
     if (c.flag("attention_k_eq_v")) w.kv_heads = c.number("num_global_key_value_heads", w.kv_heads);
   }
-  if (const int64_t dim = c.number("v_head_dim", w.head_dim); dim != w.head_dim) {
+  if (const int64_t dim = c.number("v_head_dim", 0); dim != 0 && dim != w.head_dim) {
     if (dim > w.head_dim) c.wrong("v_head_dim", "at most the head dim of K");
     w.narrow_dim = dim;
   }
@@ -208,10 +223,11 @@ Workload shape_of(const Config& c, Kind kind, int64_t context) {
 Model read_config(std::istream& file, int64_t context) {
   const Config c(parse(file));
   if (c.flag("is_encoder_decoder")) refuse("it is an encoder-decoder; expected a decoder alone");
-  if (c.has("per_layer_config"))
-    refuse(
-        "\"per_layer_config\" is not read here; give each kind of layer with --q_heads and the "
-        "like");
+  for (const char* key : unread_keys) {
+    if (c.has(key))
+      refuse(std::string("\"") + key +
+             "\" is not read here; time each kind of layer with --q_heads and the like");
+  }
   c.number("num_attention_heads");  // what another kind of file lacks is best named by this
   const int64_t layers = c.number("num_hidden_layers");
   if (layers > 1000) c.wrong("num_hidden_layers", "at most 1000");
@@ -225,7 +241,8 @@ Model read_config(std::istream& file, int64_t context) {
   for (const auto& [key, count] : counts) {
     const auto [kind, shared] = key;
     if (kind == Kind::none) {
-      model.notes.push_back(to_string(count) + " layers have no KV cache, and are left out");
+      model.notes.push_back(to_string(count) +
+                            " layers have no cache of past tokens, and are left out");
     } else {
       model.layers.push_back({shape_of(c, kind, context), count, !shared});
     }
@@ -234,6 +251,11 @@ Model read_config(std::istream& file, int64_t context) {
   }
   if (model.layers.empty()) refuse("none of its layers has attention");
   if (c.has("index_topk")) model.notes.emplace_back("the indexer and its keys are left out");
+  if (const std::string classes = c.get("architectures", Json::value_t::array, {}).dump();
+      classes != "null" && classes.find("CausalLM") == std::string::npos &&
+      classes.find("LMHead") == std::string::npos &&
+      classes.find("Generation") == std::string::npos)
+    model.notes.emplace_back("it may not be a decoder, but is timed as one");
   if (const int64_t most = c.number("max_position_embeddings", context); most < context)
     model.notes.push_back("the model itself stops at " + to_string(most) + " tokens");
   return model;

@@ -11,8 +11,6 @@ namespace {
 constexpr double least_gap = 1.04;
 // A ratio that is known this closely will not change its place with more rounds.
 constexpr double close_enough = 1.06;
-// With fewer, even all the rounds can favour one side by chance: one time in 256.
-constexpr std::size_t fewest_rounds = 8;
 
 std::vector<double> sorted(std::vector<double> values) {
   std::sort(values.begin(), values.end());
@@ -40,6 +38,10 @@ Place place_of(const std::vector<double>& ratios) {
 }
 
 }  // namespace
+
+const char* name(Place place) {
+  return place == Place::tied ? "tied" : place == Place::behind ? "behind" : "unsettled";
+}
 
 Race::Race(std::vector<Contender> contenders)
     : contenders_(std::move(contenders)), times_(contenders_.size()) {}

@@ -11,6 +11,9 @@
 
 namespace bench {
 
+// With fewer, even all the rounds can favour one side by chance: one time in 256.
+inline constexpr int fewest_rounds = 8;
+
 struct Lap {
   double seconds;  // of one call
   double spent;    // on measuring it
@@ -23,6 +26,8 @@ enum class Place {
   behind,     // slower than the leader by more than the spread of the rounds
   unsettled,  // shown as tied, but more rounds might tell
 };
+
+const char* name(Place place);
 
 struct Standing {
   double seconds;    // the median

@@ -26,9 +26,10 @@ std::string describe(const Layers& layers) {
 std::string advice(const FormatVerdict& one) {
   const std::vector<LayoutPair> best = one.best();
   if (best.size() == 1) return best[0].name();
-  if (best.size() == 2) return best[0].name() + " or " + best[1].name();
-  return best.size() == one.pairs.size() ? "any: all are tied"
-                                         : format("any of %zu tied below", best.size());
+  if (one.decode.rounds() < fewest_rounds) return "too few rounds to say";
+  const std::string doubt = one.decode.settled() ? "" : ", so far";
+  if (best.size() == 2) return best[0].name() + " or " + best[1].name() + doubt;
+  return format("any of %zu tied", best.size()) + doubt;
 }
 
 void print_formats(const Verdict& verdict) {

@@ -33,12 +33,11 @@ Json to_json(const Layers& layers) {
 }
 
 Json to_json(const Race& race, std::size_t pair) {
-  constexpr const char* places[] = {"tied", "behind", "unsettled"};
   const Standing one = race.standings()[pair];
   return {{"seconds", one.seconds},
           {"ratio", one.ratio},
           {"quartiles", {one.low, one.high}},
-          {"place", places[static_cast<int>(one.place)]},
+          {"place", name(one.place)},
           {"rounds", race.rounds()}};
 }
 
@@ -55,7 +54,8 @@ Sweep::Sweep(const Verdict& verdict) : verdict_(verdict), lengths_(lengths_aroun
           const Case c =
               case_of(layers, layers.shape.q_len, length, one.dtype, one.precision, pair);
           step.push_back({static_cast<double>(layers.count), c,
-                          Timing(c.name(), checked_step(c, layers.own_cache))});
+                          Timing(c.name() + (layers.own_cache ? "/append" : ""),
+                                 checked_step(c, layers.own_cache))});
         }
       }
     }
@@ -85,6 +85,7 @@ void Sweep::record(const Machine& machine) const {
     entry = {{"precision", name(one.precision)},
              {"bytes_per_token", one.bytes_per_token},
              {"error", one.error},
+             {"settled", one.decode.settled()},
              {"floor_by_length", sums(steps_[f].front(), [&](const Call& call) {
                 return call.description.floor(machine);
               })}};

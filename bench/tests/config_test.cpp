@@ -47,6 +47,8 @@ TEST(Config, ReadsEachFamily) {
        "[8x32/8x128][24x32/8x128 window 8192]"},
       {llama_with(R"("attn_layer_period": 8, "attn_layer_offset": 4)"), "[4x32/8x128]"},
       {llama_with(R"("head_dim": 192, "v_head_dim": 128)"), "[32x32/8x192 v 128]"},
+      {llama_with(R"("cross_attention_layers": [3, 8], "v_head_dim": 0)"), "[30x32/8x128]"},
+      {llama_with(R"("attn_layer_indices": [9, 18, 27])"), "[3x32/8x128]"},
       {llama_with(R"("multi_query": true)"), "[32x32/1x128]"},
       {llama_with(
            R"("kv_lora_rank": 512, "qk_rope_head_dim": 64, "v_head_dim": 128, "index_topk": 2048)"),
@@ -89,6 +91,7 @@ TEST(Config, NamesWhatIsMissingOrWrong) {
       {llama_with(R"("num_hidden_layers": 1, "layer_types": ["mamba"])"), "none of its layers"},
       {llama_with(R"("num_hidden_layers": 1, "layer_types": ["sliding_attention"])"),
        R"("sliding_window" is missing)"},
+      {llama_with(R"("compress_ratios": [0, 4, 128])"), R"("compress_ratios" is not read)"},
       {llama_with(R"("is_encoder_decoder": true)"), "encoder-decoder"},
   };
   for (const auto& [config, expected] : cases)
