@@ -14,19 +14,25 @@ import cpuinfo
 import numpy as np
 
 from .case import TYPE_BYTES, Case, all_cases, expected_output, make_inputs
-from .process import EngineError, EngineProcess
+from .process import EngineError, EngineProcess, ProcessLost
 from .report import EXACT, FAST, OURS, Result, Run, write_report
 
 # Its module in engines/, its environment, build/venv-NAME, and its environment variables.
 Engine = tuple[str, str, dict[str, str]]
 
 
-def ggml(library: Path) -> Engine:
-    return "ggml", "peers", {"GGML_LIBRARY": str(library)}
+def ggml(library: Path, version: str) -> Engine:
+    return "ggml", "peers", {"GGML_LIBRARY": str(library), "GGML_VERSION": version}
+
+
+def packaged_ggml() -> Engine:
+    packages = Path("build/venv-llama/lib").absolute()
+    libraries = packages.glob("*/site-packages/llama_cpp/lib/libggml-cpu.*")
+    releases = (path.stem for path in packages.glob("*/site-packages/llama_cpp_python-*.dist-info"))
+    return ggml(max(libraries, default=Path("libggml-cpu.so")), max(releases, default="unknown"))
 
 
 def installed_engines() -> dict[str, Engine]:
-    packaged = Path("build/venv-llama/lib").glob("*/site-packages/llama_cpp/lib/libggml-cpu.*")
     return {
         EXACT: ("fovea", "peers", {"FOVEA_PRECISION": "exact"}),
         FAST: ("fovea", "peers", {"FOVEA_PRECISION": "fast"}),
@@ -35,7 +41,7 @@ def installed_engines() -> dict[str, Engine]:
         "OpenVINO": ("openvino", "peers", {}),
         "ExecuTorch": ("executorch", "executorch", {}),
         "zentorch": ("zentorch", "zentorch", {}),
-        "ggml": ggml(max(packaged, default=Path("libggml-cpu.so")).absolute()),
+        "ggml": packaged_ggml(),
     }
 
 
@@ -49,7 +55,27 @@ def users_ggml(text: str) -> tuple[str, Engine]:
         raise argparse.ArgumentTypeError("expected NAME=LIBRARY, with a new and plain NAME")
     if not users_path(path).is_file():
         raise argparse.ArgumentTypeError(f"{path!r} is not a file")
-    return name, ggml(users_path(path))
+    return name, ggml(users_path(path), "a local build")
+
+
+def working_paths(
+    engine: EngineProcess, case: Case, folder: str, failed: dict[str, str]
+) -> list[Result]:
+    """Adds why to `failed` for the others. A ggml aborts on a graph that it has no kernel for."""
+    results = []
+    try:
+        engine.ask("prepare", case, folder)
+        while path := engine.ask("build_next"):
+            try:
+                if path not in failed:
+                    results.append(Result(path, *engine.ask("warm_up", path)))
+            except EngineError as error:
+                failed[path] = str(error)
+                if isinstance(error, ProcessLost):
+                    return working_paths(engine, case, folder, failed)
+    except EngineError as error:
+        failed["setting up"] = str(error)
+    return results
 
 
 def measure(case: Case, engines: dict[str, EngineProcess], run: Run) -> dict[str, Result]:
@@ -58,14 +84,10 @@ def measure(case: Case, engines: dict[str, EngineProcess], run: Run) -> dict[str
         x = make_inputs(case)
         np.savez(f"{folder}/case.npz", q=x.q, k=x.k, v=x.v, expected=expected_output(case, x))
         for name, engine in engines.items():
-            try:
-                paths, failures = engine.ask("prepare", case, folder)
-            except EngineError as error:
-                paths, failures = {}, [str(error)]
-            results += [
-                (name, Result(path, seconds, error)) for path, (error, seconds) in paths.items()
-            ]
-            run.failures += [f"{name}, {case.name} {case.dtype}: {line}" for line in failures]
+            failed: dict[str, str] = {}
+            results += [(name, result) for result in working_paths(engine, case, folder, failed)]
+            for path, reason in failed.items():
+                run.fail(f"{name} ({path}): {reason}", case)
     for turn in range(run.rounds):
         random.shuffle(results)
         fastest = min((r.seconds for name, r in results if name not in OURS), default=0.0)
@@ -77,7 +99,7 @@ def measure(case: Case, engines: dict[str, EngineProcess], run: Run) -> dict[str
             try:
                 seconds = engines[name].ask("time", result.path)
             except EngineError as error:
-                run.failures.append(f"{name}, {case.name} {case.dtype}: {error}")
+                run.fail(f"{name} ({result.path}): {error}", case)
                 results.remove((name, result))
                 continue
             result.seconds = seconds if turn == 0 else min(result.seconds, seconds)
@@ -111,6 +133,7 @@ def main() -> None:
     cpu = cpuinfo.get_cpu_info()
     name = f"{cpu.get('brand_raw', platform.machine())} (family {cpu.get('family')}"
     run = Run(f"{name}, model {cpu.get('model')})", flags.threads, flags.rounds)
+    run.command += "".join(f' --ggml "{name}=LIBRARY"' for name, _ in flags.ggml)
     with ExitStack() as cleanup:
         started = {}
         for name, (module, venv, variables) in (installed_engines() | dict(flags.ggml)).items():
@@ -122,7 +145,7 @@ def main() -> None:
                 run.versions[name], types = engine.ask("start")
                 started[name] = (engine, types)
             except EngineError as error:
-                run.failures.append(f"{name}: {error}")
+                run.failures[f"{name}: {error}"] = {}
         for case in chosen:
             print(case.name, case.dtype, file=sys.stderr, flush=True)
             able = {

@@ -11,6 +11,10 @@ class EngineError(Exception):
     pass
 
 
+class ProcessLost(EngineError):
+    """It crashed or hung. A new one has taken its place, with nothing prepared."""
+
+
 PATIENCE_SECONDS = 40
 
 
@@ -37,18 +41,21 @@ class EngineProcess:
         self.process.send_signal(signal.SIGCONT)
         try:
             self.connection.send((method, *arguments))
-            if method != "start" and not self.connection.poll(PATIENCE_SECONDS):
-                self.close()
-                self._launch()
-                self.ask("start")
-                raise EngineError(f"stopped after {PATIENCE_SECONDS} s")
-            result, failures = self.connection.recv()
-        except (EOFError, OSError) as lost:
-            raise EngineError(f"its process ended with status {self.process.wait()}") from lost
-        self.process.send_signal(signal.SIGSTOP)
-        if failures:
-            raise EngineError(*failures)
-        return result
+            if method == "start" or self.connection.poll(PATIENCE_SECONDS):
+                result, failure = self.connection.recv()
+                self.process.send_signal(signal.SIGSTOP)
+                if failure:
+                    raise EngineError(failure)
+                return result
+            reason = f"stopped after {PATIENCE_SECONDS} s"
+        except (EOFError, OSError):
+            reason = f"its process ended with status {self.process.wait()}"
+        if method == "start":
+            raise EngineError(reason)
+        self.close()
+        self._launch()
+        self.ask("start")
+        raise ProcessLost(reason)
 
     def close(self) -> None:
         self.process.kill()

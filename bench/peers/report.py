@@ -9,6 +9,8 @@ import matplotlib
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
+from .case import Case
+
 EXACT, FAST = OURS = "Fovea", "Fovea, fast"
 # Errors under this are all f32's own rounding, and count as equal.
 F32_ROUNDING = 1e-5
@@ -22,13 +24,14 @@ METHOD = """## Method
   Over 1 s and four times as long, its first call is its time.
 - All get the same stored values, and calls with few queries rotate over 256 MiB of caches. An error
   includes the rounding of the engine's output type.
-- A ratio compares Fovea with a peer at an error no worse than that peer's; errors under 1e-5, which
-  are f32's own rounding, count as equal. The least ratio over the peers is shown. So the fast
-  precision, which is timed on q8_0, counts only where it is as accurate as the peer.
+- A ratio is the least over the peers, and stands beside both errors. It is that of Fovea's exact
+  precision. The fast one, which is timed on q8_0, takes its place only where its error is no worse
+  than that peer's; errors under 1e-5, which are f32's own rounding, count as equal.
 - Fovea is called from Python, like the others, on a head-major cache.
 - Each ggml runs llama.cpp's two graphs in two layouts, with a mask padded as llama.cpp's is, and
   also with none where no key is hidden. "ggml" is llama-cpp-python's, compiled for this CPU.
-  `--ggml NAME=LIBRARY` adds a build of your own, such as ik_llama.cpp's `libggml.so`.
+  `--ggml NAME=LIBRARY` adds a build of your own, such as ik_llama.cpp's `libggml.so`. A ggml aborts
+  (status -6) on a graph that it has no kernel for, and its other graphs then count.
 - ONNX Runtime's GroupQueryAttention and OpenVINO's PagedAttention also append the new tokens.
 - ExecuTorch is its wheel, whose build may leave ATen's wider vectors off. Without AVX-512, zentorch
   calls PyTorch's kernel.
@@ -69,7 +72,12 @@ class Run:
     versions: dict[str, str] = field(default_factory=dict)
     # By "row type", then by engine: its fastest path.
     results: dict[str, dict[str, Result]] = field(default_factory=dict)
-    failures: list[str] = field(default_factory=list)
+    # By what went wrong, then by cache type: the rows.
+    failures: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    command: str = "./dev peers"
+
+    def fail(self, what: str, case: Case) -> None:
+        self.failures.setdefault(what, {}).setdefault(case.dtype, []).append(case.name)
 
     def margins(self, least_peers: int = 1) -> dict[str, Margin]:
         """Over the nearest peer, for each case that so many peers ran."""
@@ -92,6 +100,18 @@ def _means(run: Run) -> str:
     return str(tabulate(rows, ["Cache", "Workloads", "Geometric mean", "Least"], "github"))
 
 
+def _failures(run: Run) -> str:
+    every_row = len({case.split()[0] for case in run.results})
+    lines = []
+    for what, by_type in run.failures.items():
+        where = [
+            f"{dtype} in {'every row' if len(rows) == every_row else ', '.join(rows)}"
+            for dtype, rows in by_type.items()
+        ]
+        lines.append("; ".join([f"- {what}", *where]))
+    return "\n".join(lines)
+
+
 def _table(run: Run) -> str:
     margins = run.margins()
     rows = []
@@ -101,8 +121,9 @@ def _table(run: Run) -> str:
         rows.append([case, margin, *(cells.get(name, "-") for name in run.versions)])
     parts = [
         "# Fovea beside its peers",
-        f"Written by `./dev peers`. {run.cpu}, {run.threads} threads, best of {run.rounds} rounds.",
-        ", ".join(f"{name} ({version})" for name, version in run.versions.items()) + ".",
+        f"Written by `{run.command}`.",
+        f"{run.cpu}, {run.threads} threads, best of {run.rounds} rounds.",
+        "; ".join(f"{name} ({version})" for name, version in run.versions.items()) + ".",
         "Fovea's speed over the nearest peer's, where at least two peers have the cache type:",
         _means(run),
         "Milliseconds for one call, and the relative L2 error against f64. A dash is a type that "
@@ -110,7 +131,7 @@ def _table(run: Run) -> str:
         tabulate(rows, ["", "Ratio (our error; the peer's)", *run.versions], "github"),
     ]
     if run.failures:
-        parts += ["## Could not be run", "\n".join(f"- {line}" for line in run.failures)]
+        parts += ["## Could not be run", _failures(run)]
     return "\n\n".join([*parts, METHOD]) + "\n"
 
 
@@ -126,7 +147,7 @@ def _draw_chart(run: Run, file: Path) -> None:
         axes.bar_label(axes.bar(places, heights, width, label=dtype), fmt="%.1f", fontsize=7)
     axes.axhline(1, color="black", linewidth=0.8)
     axes.set_xticks(range(len(rows)), rows, fontsize=8)
-    axes.set_ylabel("speed over the nearest peer, at no worse an error", fontsize=8)
+    axes.set_ylabel("speed over the nearest peer", fontsize=8)
     axes.set_title(f"{run.cpu}, {run.versions[EXACT]}, {run.threads} threads", fontsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(title="cache type", frameon=False, ncols=len(types), fontsize=8)

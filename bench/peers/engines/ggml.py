@@ -12,7 +12,7 @@ import numpy as np
 from ..case import Array, Case, Inputs, encode
 from . import Path, token_major
 
-VERSION = os.path.basename(os.path.realpath(os.environ["GGML_LIBRARY"]))
+VERSION = os.environ["GGML_VERSION"]
 TYPES = ("f32", "f16", "bf16", "q8_0")
 
 _TYPE_NUMBERS = {"f32": 0, "f16": 1, "q8_0": 8, "bf16": 30}
