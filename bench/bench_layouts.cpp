@@ -18,8 +18,8 @@ DEFINE_string(model, "",
 DEFINE_int64(context, 4096, "Tokens in the model's cache");
 DEFINE_double(seconds, 45, "The most time to spend on rounds, if a comparison is not yet settled");
 DEFINE_bool(tables, false,
-            "Print the full tables in place of the verdict, as --rows, --full and Google "
-            "Benchmark's flags do");
+            "Print the full tables in place of the verdict, as --rows, --full, a --q_len "
+            "above 16 and Google Benchmark's flags do");
 DEFINE_bool(calibrate, false, "Check that a tie and a gap of 1.2x are told apart on this machine");
 
 namespace bench {
@@ -99,7 +99,10 @@ void run(bool has_benchmark_flags) {
   // The least rounds spread each race over several seconds.
   const RaceLimits limits{std::max(rounds(), 16), FLAGS_seconds};
   const Model model = chosen_model();
-  const bool tables = FLAGS_tables || given("rows") || full_run() || has_benchmark_flags;
+  // The verdict is about a decode step, and a call of many tokens is none.
+  const bool is_prefill = own_geometry().q_len > 16;
+  const bool tables =
+      FLAGS_tables || given("rows") || full_run() || has_benchmark_flags || is_prefill;
   if (tables && (FLAGS_calibrate || given("seconds")))
     fail("--calibrate and --seconds belong to the verdict, and cannot go with the tables");
   if (tables) return print_tables(shapes_for_tables(model));

@@ -32,9 +32,11 @@ class Run:
         return list(rows)
 
     def report(self, *tables: Table) -> str:
-        limits = self.results["machine"].rsplit(": ", 1)[1]
         parts = [tabulate(t[1:], t[0], "github", disable_numparse=True) for t in tables]
-        return "\n\n".join([*parts, f"From `{self.command}`, with {limits}."])
+        source = f"From `{self.command}`."
+        if any("share" in cell.lower() for table in tables for cell in table[0]):
+            source += f" The shares are of that run's {self.results['machine'].rsplit(': ', 1)[1]}."
+        return "\n\n".join([*parts, source])
 
 
 def columns(table: Table, *names: str) -> Table:

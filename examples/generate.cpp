@@ -1,4 +1,4 @@
-// Prefill, then decode, as an engine would write it: an f16 cache with transposed V, and one
+// Prefill, then decode, as an engine would write it: a head-major f16 cache, and one
 // workspace that is allocated at start-up.
 #include "toy_model.hpp"
 
@@ -24,9 +24,9 @@ class AttentionLayer {
 
   std::vector<f16> k_ = std::vector<f16>(size);
   std::vector<f16> v_ = std::vector<f16>(size);
-  KVCacheView<View<BHSD, f16>, View<BHDS, f16>> cache_{
+  KVCacheView<View<BHSD, f16>, View<BHSD, f16>> cache_{
       view<BHSD>(k_.data(), {1, toy::kv_heads, capacity, toy::dim}),
-      view<BHDS>(v_.data(), {1, toy::kv_heads, toy::dim, capacity})};
+      view<BHSD>(v_.data(), {1, toy::kv_heads, capacity, toy::dim})};
 #ifdef _OPENMP
   OpenMP executor_{2};
 #else

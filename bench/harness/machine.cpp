@@ -72,14 +72,18 @@ void read_memory(const char* data, int64_t bytes, int streams, int ahead) {
   keep(sums);
 }
 
-// Linux on Arm has no name for a CPU, only numbers for each kind of core.
+// A virtual machine's name for a CPU may not tell its generation, so the numbers go with it.
+// Linux on Arm has no name at all, only numbers for each kind of core.
 std::string cpu_name() {
   std::ifstream info("/proc/cpuinfo");
   std::map<std::string, int> cores;
-  std::string implementer;
+  std::string family, model, implementer;
   for (std::string line; std::getline(info, line);) {
     const std::string value = line.substr(std::min(line.find(':'), line.size() - 1) + 1);
-    if (line.rfind("model name", 0) == 0) return value.substr(1);
+    if (line.rfind("cpu family", 0) == 0) family = value;
+    if (line.rfind("model\t", 0) == 0) model = value;
+    if (line.rfind("model name", 0) == 0 && !family.empty())
+      return format("%s (family%s, model%s)", value.c_str() + 1, family.c_str(), model.c_str());
     if (line.rfind("CPU implementer", 0) == 0) implementer = value;
     if (line.rfind("CPU part", 0) == 0)
       ++cores[format(" of implementer%s, part%s", implementer.c_str(), value.c_str())];

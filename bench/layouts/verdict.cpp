@@ -76,7 +76,7 @@ std::vector<LayoutPair> pairs_of(const Model& model, DType dtype) {
 FormatVerdict enter_races(const Verdict& verdict, DType dtype,
                           const std::vector<LayoutPair>& pairs) {
   const bool quantized = dtype != DType::f32 && dtype != DType::f16 && dtype != DType::bf16;
-  // Only the fast precision makes a quantized cache save time, and it adds little to its error.
+  // Only the fast precision makes a quantized cache save time.
   const Precision precision = chosen_precision(quantized ? Precision::fast : Precision::exact);
   const auto decode_step = [&](const Layers& layers, LayoutPair pair) {
     return case_of(layers, layers.shape.q_len, verdict.context(), dtype, precision, pair);

@@ -1,4 +1,4 @@
-// Each family's way of saying which layers it has, with the numbers of a published model.
+// Each family's way of saying which layers it has, and the defaults of its absent keys.
 #include <gtest/gtest.h>
 
 #include <sstream>
