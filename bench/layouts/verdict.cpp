@@ -35,6 +35,7 @@ Lap time_burst(const std::function<void()>& work) {
 template <class MakeCase>
 Contender whole_model(const Model& model, const MakeCase& make_case, int repeats = 1) {
   std::vector<std::pair<double, std::function<void()>>> kinds;
+  kinds.reserve(model.layers.size());
   for (const Layers& layers : model.layers)
     kinds.emplace_back(layers.count, checked_step(make_case(layers), layers.own_cache));
   return [kinds, repeats] {
