@@ -90,7 +90,8 @@ class PrefetchStream {
   Span *first_, *next_ = nullptr, *last_ = nullptr;
 };
 
-// Two streams at once read a tenth faster than one. More gain nothing.
+// Two streams at once read a tenth faster than one. On Zen 3, four gain another tenth where memory
+// alone binds, but lose about as much on grouped heads in f16.
 struct Prefetcher {
   explicit Prefetcher(Arena& arena) : streams{PrefetchStream(arena), PrefetchStream(arena)} {}
 
