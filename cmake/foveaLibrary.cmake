@@ -8,6 +8,8 @@ set(FOVEA_DISPATCH_OPTIMIZATION "-O2" CACHE STRING
 
 set(FOVEA_DISPATCH_UP_TO "" CACHE STRING
     "The last unit that fovea::dispatch compiles, such as avx2; empty for all of them")
+set(FOVEA_DISPATCH_ONLY "" CACHE STRING
+    "The units that fovea::dispatch compiles beside baseline, such as avx2;avx512; empty for all of them")
 
 function(fovea_missing what debian brew conda)
   set(fovea_NOT_FOUND_MESSAGE
@@ -39,12 +41,21 @@ macro(fovea_list_units)
     set(FOVEA_FLAGS_neon_dot_fp16_bf16 ${FOVEA_FLAGS_neon_dot_fhm}+bf16)
     set(FOVEA_FLAGS_neon_bf16_i8mm ${FOVEA_FLAGS_neon_dot_fp16_bf16}+i8mm)
   endif()
+  foreach(fovea_unit IN LISTS FOVEA_DISPATCH_ONLY)
+    if(NOT fovea_unit IN_LIST FOVEA_UNITS)
+      message(FATAL_ERROR "FOVEA_DISPATCH_ONLY has ${fovea_unit}; expected some of ${FOVEA_UNITS}.")
+    endif()
+  endforeach()
   list(FIND FOVEA_UNITS "${FOVEA_DISPATCH_UP_TO}" fovea_last)
   if(fovea_last GREATER_EQUAL 0)
     math(EXPR fovea_count "${fovea_last} + 1")
     list(SUBLIST FOVEA_UNITS 0 ${fovea_count} FOVEA_UNITS)
   elseif(FOVEA_DISPATCH_UP_TO)
     message(FATAL_ERROR "FOVEA_DISPATCH_UP_TO is ${FOVEA_DISPATCH_UP_TO}; expected one of ${FOVEA_UNITS}.")
+  endif()
+  if(FOVEA_DISPATCH_ONLY)
+    list(JOIN FOVEA_DISPATCH_ONLY "|" fovea_wanted)
+    list(FILTER FOVEA_UNITS INCLUDE REGEX "^(baseline|${fovea_wanted})$")
   endif()
 endmacro()
 

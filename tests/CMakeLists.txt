@@ -18,12 +18,12 @@ if(WIN32 AND FOVEA_TEST_SLICE)
 endif()
 if(NOT FOVEA_TEST_SLICE AND NOT CMAKE_CROSSCOMPILING)
   target_sources(fovea_tests PRIVATE support/twin.cpp)
+  set_source_files_properties(support/twin.cpp PROPERTIES COMPILE_OPTIONS -Og)  # -O2 takes six times as long
   set_source_files_properties(support/engines.cpp PROPERTIES COMPILE_DEFINITIONS FOVEA_TEST_TWIN)
 endif()
 target_link_libraries(fovea_tests PRIVATE fovea_scenarios fovea_native fovea::dispatch GTest::gtest_main Threads::Threads)
 
 # The tests themselves gain little from the optimiser, and compile in half the time without it.
-
 set_source_files_properties(${test_files} PROPERTIES COMPILE_OPTIONS -O0)
 
 fovea_list_units()

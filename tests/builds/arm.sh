@@ -23,7 +23,8 @@ if [[ ${1:-} == --benchmarks ]]; then
   exit
 fi
 
-configure --preset arm-test -DFOVEA_TEST_SLICE="$(if_quick "$@" ON OFF)" -DFOVEA_DISPATCH_UP_TO=
+configure --preset arm-test -DFOVEA_TEST_SLICE="$(if_quick "$@" ON OFF)" \
+  -DFOVEA_DISPATCH_ONLY="$(if_quick "$@" "neon_dot;neon_bf16_i8mm" "")"
 cmake --build --preset arm-test
 tests=$(ctest --preset arm-test -N)
 [[ $tests == *SleefsVectorCodeIsWhatRuns* ]] || die "the arm64 SLEEF was not found"

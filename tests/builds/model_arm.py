@@ -27,7 +27,7 @@ CASES = [
     ("neon-bf16-i8mm", "q8_0", "fast", FLASH, 0.85, 0.85),
     ("neon", "f32", "exact", DECODE, 0.85, 0.85),
     ("neon", "f16", "exact", DECODE, 0, 0),
-    ("neon-dot-fhm", "f16", "fast", DECODE, 0.8, 0.8),
+    ("neon-bf16-i8mm", "f16", "fast", DECODE, 0.8, 0.8),
     *((unit, "bf16", "fast", DECODE, 0, 0) for unit in ("neon", "neon-bf16-i8mm")),
     *(
         (unit, dtype, "fast", DECODE, 0, 0)

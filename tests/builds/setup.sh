@@ -21,8 +21,9 @@ need() {
     ((${#missing[@]})) || return 0
     say "installing with apt: ${missing[*]}"
     ((EUID == 0)) || sudo=sudo
-    $sudo apt-get update -qq
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    # Two commands may run side by side, and apt fails if another holds its locks.
+    $sudo flock /var/lib/apt apt-get update -qq
+    $sudo env DEBIAN_FRONTEND=noninteractive flock /var/lib/apt apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
   elif command -v brew >/dev/null; then
     for package in "$@"; do
       [[ $package != *:* ]] || brew list "${package#*:}" &>/dev/null || missing+=("${package#*:}")
