@@ -38,6 +38,9 @@ endforeach()
 
 add_executable(fovea_typed_tests typed_api_test.cpp)
 target_link_libraries(fovea_typed_tests PRIVATE fovea_native GTest::gtest_main)
+if(FOVEA_TEST_SLICE)
+  target_compile_options(fovea_typed_tests PRIVATE -Og)
+endif()
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   target_compile_definitions(fovea_tests PRIVATE FOVEA_TEST_WRAPS_MALLOC)

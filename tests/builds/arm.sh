@@ -24,13 +24,13 @@ if [[ ${1:-} == --benchmarks ]]; then
 fi
 
 configure --preset arm-test -DFOVEA_TEST_SLICE="$(if_quick "$@" ON OFF)" \
-  -DFOVEA_DISPATCH_ONLY="$(if_quick "$@" "neon_dot;neon_bf16_i8mm" "")"
+  -DFOVEA_DISPATCH_ONLY="$(if_quick "$@" neon_bf16_i8mm "")"
 cmake --build --preset arm-test
 tests=$(ctest --preset arm-test -N)
 [[ $tests == *SleefsVectorCodeIsWhatRuns* ]] || die "the arm64 SLEEF was not found"
 
 # The newest CPU runs every unit, so the others need only show that they get their own.
-for case in cortex-a53:neon cortex-a76:neon-dot neoverse-n1:neon-dot max:neon-bf16-i8mm; do
+for case in cortex-a53:neon $(if_quick "$@" "" "cortex-a76:neon-dot neoverse-n1:neon-dot") max:neon-bf16-i8mm; do
   export QEMU_CPU=${case%:*}
   best=$(qemu-aarch64 -L /usr/aarch64-linux-gnu build/arm-test/tests/fovea_tests --gtest_filter='Isa.*:Sweep.FastDecode*' |
     sed -n 's/: runs here//p' | tail -n 1)

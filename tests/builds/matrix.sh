@@ -60,8 +60,8 @@ budget() {
 }
 
 rows=("$@")
-[[ ${1:-} != --quick ]] || rows=(clang14-fast-math warnings budget)
-((${#rows[@]})) || rows=(gcc12-lean gcc12-fast-math clang14-fast-math clang14-tsan gcc-newest clang-newest headers warnings budget)
+[[ ${1:-} != --quick ]] || rows=(clang14-sanitize warnings budget)
+((${#rows[@]})) || rows=(gcc12-lean gcc12-fast-math clang14-fast-math clang14-sanitize clang14-tsan gcc-newest clang-newest headers warnings budget)
 
 for name in "${rows[@]}"; do
   say "matrix: $name"
@@ -69,6 +69,11 @@ for name in "${rows[@]}"; do
     gcc12-lean) old_gcc "$name" 17 "$lean" -DFOVEA_WITH_SLEEF=OFF -DFOVEA_WITH_OPENMP=OFF -DFOVEA_DISPATCH_UP_TO= ;;
     gcc12-fast-math) old_gcc "$name" 20 "$fast_math" ;;
     clang14-fast-math) old_clang "$name" 17 "$fast_math $lean" ;;
+    # The most that one build can check, for --quick.
+    clang14-sanitize)
+      old_clang "$name" 17 "$fast_math $lean -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope" \
+        -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DFOVEA_DISPATCH_OPTIMIZATION= -DFOVEA_ARCH_FLAGS= -DFOVEA_DISPATCH_UP_TO=baseline
+      ;;
     # TSan does not understand OpenMP's barriers, so here the executor is std::thread.
     clang14-tsan) old_clang "$name" 20 -fsanitize=thread -DFOVEA_WITH_OPENMP=OFF -DFOVEA_WITH_SLEEF=OFF ;;
     gcc-newest) new g++ "$name" 23 "" ;;

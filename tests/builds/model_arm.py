@@ -35,6 +35,8 @@ CASES = [
         for unit in ("neon", "neon-dot", "neon-bf16-i8mm")
     ),
 ]
+if "--calls" not in sys.argv:  # the quick build leaves this unit out
+    CASES = [case for case in CASES if case[0] != "neon-dot"]
 
 
 def run(*command, text=""):

@@ -60,7 +60,7 @@ python_environment() {
     python3 -m venv "$directory"
   fi
   say "installing with pip into $directory: $*"
-  "$directory/bin/pip" install --quiet "$@"
+  "$directory/bin/pip" install --quiet --no-compile "$@"
 }
 
 # follow PAGE TITLE: runs the sh block under a heading of a page of the docs, in this shell.

@@ -92,10 +92,11 @@ inline bool starts_with(const Operand& whole, const Operand& part) {
   return !whole.scales.given && same_view(cut, part.values);
 }
 
-// The first feature of one token.
+// The first feature of one token. The sum is of integers, since an empty tensor may be null.
 FOVEA_INLINE char* address(const Tensor& t, Index batch, Index head, Index token) {
-  return t.data +
-         bytes_of(t.dtype, batch * t.stride.batch + head * t.stride.head + token * t.stride.token);
+  const Index offset =
+      bytes_of(t.dtype, batch * t.stride.batch + head * t.stride.head + token * t.stride.token);
+  return reinterpret_cast<char*>(reinterpret_cast<Index>(t.data) + offset);  // NOLINT(*-int-to-ptr)
 }
 
 template <class T>
