@@ -39,7 +39,7 @@ endforeach()
 add_executable(fovea_typed_tests typed_api_test.cpp)
 target_link_libraries(fovea_typed_tests PRIVATE fovea_native GTest::gtest_main)
 if(FOVEA_TEST_SLICE)
-  target_compile_options(fovea_typed_tests PRIVATE -Og)
+  target_compile_options(fovea_typed_tests PRIVATE -O0)
 endif()
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

@@ -15,7 +15,7 @@ row() {
   configure --preset test -B "$directory" -DFOVEA_WERROR=ON -DFOVEA_TEST_SLICE=ON -DCMAKE_CXX_COMPILER="$compiler" \
     -DCMAKE_CXX_STANDARD="$standard" -DCMAKE_CXX_FLAGS="$flags" -DFOVEA_DISPATCH_UP_TO=avx2 "$@"
   cmake --build "$directory" -- -k 0 | { grep -v '^\[' || true; }
-  FOVEA_SWEEP_PERCENT=15 ctest --test-dir "$directory" -j "$(jobs_count)" --output-on-failure | { grep -vE 'Start +[0-9]+:| Passed |^$' || true; }
+  FOVEA_SWEEP_PERCENT=${FOVEA_SWEEP_PERCENT:-15} ctest --test-dir "$directory" -j "$(jobs_count)" --output-on-failure | { grep -vE 'Start +[0-9]+:| Passed |^$' || true; }
 }
 
 old_gcc() { need g++-12 && row "$1" g++-12 "${@:2}"; }
