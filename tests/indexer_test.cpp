@@ -1,4 +1,7 @@
 // select_keys, on every ISA.
+#include <numeric>
+#include <random>
+
 #include "fovea/core/compiler.hpp"
 #include "fovea/fovea.hpp"
 #include "support/known_answers.hpp"
@@ -194,6 +197,29 @@ TEST(Indexer, TiesGoToTheLowerPosition) {
   expect_top({-5, -1, 0, -9, 1}, 1, {0, 1, 4});
   expect_top({1, -1, 0, 2, -3}, -1, {1, 2});
   expect_top(Values(3000, 7), 1, {0, 1, 2});
+}
+
+// The relu makes most scores 0, so the k-th is among ties or just beside them.
+TEST(Indexer, ManyTiesInfinitiesAndNotANumbersRankAsInAStableSort) {
+  std::mt19937 random(5);
+  for (const double odd : {0.0, 2.0, 3e38, double{NAN}}) {
+    for (const double weight : {4, -4}) {
+      Values keys(2048 + random() % 3000), order(keys.size());
+      for (double& key : keys) key = random() % 9 == 0 ? odd : static_cast<int>(random() % 12) - 8;
+      const auto rank = [&](double position) {
+        const double key = keys[static_cast<std::size_t>(position)];
+        return std::isnan(key) ? INFINITY : weight * std::max(key, 0.0);
+      };
+      std::iota(order.begin(), order.end(), 0);
+      std::stable_sort(order.begin(), order.end(),
+                       [&](double a, double b) { return rank(a) > rank(b); });
+      for (const int k : {1, 100, 700, 2000}) {
+        Values expected(order.begin(), order.begin() + k);
+        std::sort(expected.begin(), expected.end());
+        expect_top(keys, weight, expected);
+      }
+    }
+  }
 }
 
 TEST(Indexer, TellsNeighbouringScoresApart) {

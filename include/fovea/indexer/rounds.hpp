@@ -55,7 +55,8 @@ class Indexer {
     Index pitch = skewed(shape.max_kv_len + Isa::Tuning::flash_tile_keys);
     Block* block = arena.take<Block>(1);
     float* scores = arena.take<float>(tokens * pitch);
-    std::uint32_t* spare = arena.take<std::uint32_t>(2 * pitch);
+    std::uint32_t* positions = arena.take<std::uint32_t>(pitch);
+    float* ranks = arena.take<float>(pitch);
     HeadTarget* targets = arena.take<HeadTarget>(rows);
     char* products =
         arena.take<char>(max(Flash::scratch_bytes(shape), Decode::scratch_bytes(shape)));
@@ -127,8 +128,8 @@ class Indexer {
     const float* const scores = shared.scores + item / blocks_ * shared.pitch;
     const Index count = visible_keys(p_, s, {token, token + 1}).count(), at = s.q_begin + token;
     if (!is_empty(p_.selection.entries))
-      write_top_k(scores, count, IndexRow::of(p_.selection.entries, s.q_batch, head, at),
-                  own.spare);
+      write_top_k<Isa>(scores, count, IndexRow::of(p_.selection.entries, s.q_batch, head, at),
+                       own.positions, own.ranks);
     if (is_empty(job_.scores)) return;
     char* const row = address(job_.scores, s.q_batch, head, at);
     const Index step = job_.scores.stride.feature;
