@@ -99,8 +99,8 @@ std::string cpu_name() {
 Machine::Machine() : peak_("machine/fma", [] { executor().run([](int) { run_fmas(); }); }) {
   constexpr int64_t size = rotation_bytes + (1 << 20);
   pool_of(fovea::DType::f32, size);
-  for (const int streams : {1, 4, 8}) {
-    for (const int ahead : {0, 512, 2048}) {
+  for (const int streams : {1, 4, 8, 16}) {
+    for (const int ahead : {0, 512, 2048, 8192}) {
       reads_.emplace_back(format("machine/read/streams:%d/prefetch:%d", streams, ahead), [=] {
         const char* data = pool_of(fovea::DType::f32, size);
         const int64_t part = rotation_bytes / executor().workers() / 4096 * 4096;

@@ -88,7 +88,7 @@
 // than the CPU names an earlier Zen.
 #if defined(__AVX512BF16__) && (defined(FOVEA_FOR_AMD) || defined(__znver3__) || \
                                 defined(__znver4__) || defined(__znver5__) || defined(__znver6__))
-#define FOVEA_X86_BF16_DOTS
+#define FOVEA_AMD_AVX512
 #define FOVEA_ABI_BF16 _bf16_amd
 #elif defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
 #define FOVEA_ABI_BF16 _bf16

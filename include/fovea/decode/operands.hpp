@@ -44,10 +44,14 @@ struct Filter {
 };
 
 // For a loop that reads `Values` values of the cache in each step.
-template <class F, Index Values, int Level = into_l2>
+template <class Isa, class F, Index Values, int Level = into_l2>
 FOVEA_INLINE auto look_ahead(Prefetcher& ahead) {
   constexpr Index bytes = ceil_div(bytes_in<F>(Values * quant_block), quant_block);
-  return Lookahead<ceil_div(bytes, 2 * cache_line), Level>(ahead, bytes);
+  // Nibbles, and bytes that become floats, are not bound by memory.
+  constexpr bool from_memory = !F::has_codes || (Level == into_l1 && F::most_code == INT8_MAX);
+  constexpr bool scouts = Isa::Tuning::scouts_pages && from_memory;
+  return Lookahead < ceil_div(bytes, 2 * cache_line), scouts ? into_l1 : Level,
+         scouts > (ahead, bytes);
 }
 
 }  // namespace fovea::detail::FOVEA_ABI

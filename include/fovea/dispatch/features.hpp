@@ -33,7 +33,7 @@ FOVEA_INLINE constexpr bool has_all(std::uint64_t bits, std::uint64_t wanted) {
 // Registers of CPUID's leaves 1, 7 and 7.1, and XCR0: the state that the operating system saves.
 struct X86Report {
   std::uint32_t leaf1_ecx, leaf7_ebx, leaf7_ecx, leaf7_1_eax, xcr0;
-  bool is_amd = false;  // whose bf16 dots alone beat FMAs: see core/config.hpp
+  bool is_amd = false;  // whose bf16 dots alone beat FMAs: see core/compiler.hpp
 };
 
 FOVEA_INLINE constexpr Features features_of(const X86Report& cpu) {

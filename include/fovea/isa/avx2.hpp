@@ -134,10 +134,11 @@ struct Avx2 : XsimdBase<xsimd::fma3<xsimd::avx2>> {
       copy_bytes(&eight, data + vector * lanes + rows[j * step], sizeof eight);
       return _mm256_set1_epi64x(eight);
     };
-    const __m256i first = _mm256_unpacklo_epi8(row(0), row(1));
-    const __m256i last = _mm256_unpacklo_epi8(row(2), row(3));
-    return floats(_mm256_blend_epi32(_mm256_unpacklo_epi16(first, last),
-                                     _mm256_unpackhi_epi16(first, last), 0xf0));
+    const __m256d first = _mm256_castsi256_pd(_mm256_unpacklo_epi8(row(0), row(1)));
+    const __m256d last = _mm256_castsi256_pd(_mm256_unpacklo_epi8(row(2), row(3)));
+    const __m128i pairs = _mm_setr_epi32(0x09080100, 0x0b0a0302, 0x0d0c0504, 0x0f0e0706);
+    return floats(_mm256_shuffle_epi8(_mm256_castpd_si256(_mm256_shuffle_pd(first, last, 0xc)),
+                                      _mm256_set_m128i(pairs, pairs)));
   }
 
   static constexpr bool interleaves_halves = true;

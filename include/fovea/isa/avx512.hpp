@@ -10,7 +10,11 @@ namespace fovea::detail::FOVEA_ABI {
 // The zero-masking forms with every lane on compile to the plain instructions. The plain
 // intrinsics start from an undefined vector, which GCC 12 warns about in the user's build.
 struct Avx512 : XsimdBase<xsimd::avx512f> {
+#if defined(FOVEA_AMD_AVX512)
   using Tuning = Avx512Tuning;
+#else
+  using Tuning = IntelAvx512Tuning;
+#endif
   static constexpr const char* name = "avx512";
   static constexpr bool has_memory_operands = true;
 
@@ -137,7 +141,7 @@ struct Avx512 : XsimdBase<xsimd::avx512f> {
   }
 #endif
 
-#if defined(FOVEA_X86_BF16_DOTS)
+#if defined(FOVEA_AMD_AVX512)
   static constexpr bool has_bf16_dots = true;
 
   FOVEA_INLINE static Vec dot_bf16(__m512 a, __m512 b, Vec sum) {

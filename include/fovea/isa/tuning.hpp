@@ -24,6 +24,8 @@ struct BaseTuning {
   static constexpr Index lone_row_pass_bytes = 16384;  // for one row, which memory alone binds
   // Of a piece, with all its heads. Twice that, with the lead of the prefetches, falls out of L2.
   static constexpr Index decode_piece_bytes = Index{36} * 1024;
+  static constexpr bool scouts_pages = false;  // see product/prefetch.hpp
+  static constexpr bool shares_words = false;  // two dots take one broadcast, and not a load each
   // Rows that share each pass of Decode over the cache. Their queries and accumulators fit L1.
   static constexpr Index decode_rows = 32;
   static constexpr Index decode_task_rows = 64;  // of all the heads that are walked together
@@ -52,12 +54,17 @@ struct Avx512Tuning : BaseTuning {
   static constexpr Index lone_row_pass_bytes = 24576;
 };
 
+// Measured on Ice Lake. Scouts gain a fifth in f16 and f32, and shared words a twentieth in q4_0.
+struct IntelAvx512Tuning : Avx512Tuning {
+  static constexpr bool scouts_pages = true, shares_words = true;
+};
+
 struct NeonTuning : BaseTuning {
   // 16 sums keep four FMA pipes of latency 4 busy. With 24, GCC spills: it loads all of a step's
   // operands before the first FMA.
   static constexpr int panel_vectors = 4, fma_sums = 16, dot_sums = 16;
-  static constexpr Index most_panels =
-      16;  // they are narrow, and matrix products soon use a tile up
+  // They are narrow, and matrix products soon use a tile up.
+  static constexpr Index most_panels = 16;
   static constexpr int decode_sums = 16;
 };
 

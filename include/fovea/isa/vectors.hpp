@@ -101,6 +101,12 @@ FOVEA_INLINE VecOf<Isa> in_register(VecOf<Isa> x) {
   return Uses > 1 && Isa::has_memory_operands ? Isa::opaque(x) : x;
 }
 
+// Keeps the compiler from taking an address apart.
+FOVEA_INLINE const char* opaque(const char* address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
 // Ends a step of an unrolled loop. GCC's scheduler for Arm would load all the steps' values first,
 // and spill.
 template <class Isa>

@@ -68,11 +68,23 @@ class PrefetchStream {
     }
   }
 
+  // Intel's own prefetcher follows many pages at once, with more misses in flight than this one can
+  // have. A slow walk over the first lines of the next two, or of the next span, sets it going.
+  FOVEA_INLINE void scout(const Span& span) const {
+    if (span.offset < -page) {
+      const Index at = span.end + span.offset, walked = (at & -page) + (at & (page - 1)) / 8;
+      prefetch<into_l2>(walked + page + page / 8), prefetch<into_l2>(walked + 2 * page);
+    } else if (next_ != last_ && next_->offset < -page / 4) {
+      const Index walked = (span.offset - max(next_->offset, -page)) >> 2;
+      prefetch<into_l2>(next_->end + next_->offset + walked);
+    }
+  }
+
   Index bytes = 0;  // that were queued
   Span rest{};      // of the span in hand
 
  private:
-  static constexpr Index capacity = 2560;
+  static constexpr Index capacity = 2560, page = 4096;
 
   template <int Level>
   FOVEA_INLINE static void prefetch(Index address) {
@@ -112,7 +124,7 @@ struct Prefetcher {
 
 // The streams' places, in registers, for a loop whose steps each do some `work`. A step fetches
 // `Lines` of each stream, or if that is 0 as many as it needs.
-template <Index Lines = 0, int Level = into_l2>
+template <Index Lines = 0, int Level = into_l2, bool Scouts = false>
 class Lookahead {
  public:
   FOVEA_INLINE Lookahead(Prefetcher& ahead, Index work)
@@ -123,7 +135,10 @@ class Lookahead {
   FOVEA_INLINE ~Lookahead() { streams_[0].rest = rest_[0], streams_[1].rest = rest_[1]; }
 
   FOVEA_INLINE void fetch() {
-    FOVEA_UNROLLED (s, 2) streams_[s].fetch<Lines, Level>(rest_[s], lines_, stride_);
+    FOVEA_UNROLLED (s, 2) {
+      if (Scouts) streams_[s].scout(rest_[s]);
+      streams_[s].fetch<Lines, Level>(rest_[s], lines_, stride_);
+    }
   }
 
  private:

@@ -82,7 +82,7 @@ struct Bf16MmlaQk : Product<4, 8> {
     const PieceOperands x = operands;  // a copy that the stores cannot alias
     float queries[2 * max_head_dim];
     const float* const end = Pairs::pair_up(x.features, query_pitch, padded(x.dim) / 2, queries);
-    auto next = look_ahead<F, 8 * max_lanes>(ahead);
+    auto next = look_ahead<Isa, F, 8 * max_lanes>(ahead);
     for (Index key = 0; key < x.count; key += 8) {
       // Each half of a vector has sums of its own, for the latency.
       typename Pairs::Sums sums[] = {Pairs::Sums::filled(0), Pairs::Sums::filled(0)};
@@ -124,7 +124,7 @@ struct Bf16MmlaPv : Product<4, max_lanes> {
     float weights[2 * piece_keys];
     for (Index key = 0; key < x.count; key += 8)
       Pairs::pair_up(x.scores + key, score_pitch, 4, weights + key * Pairs::count);
-    auto next = look_ahead<F, 8 * max_lanes>(ahead);
+    auto next = look_ahead<Isa, F, 8 * max_lanes>(ahead);
     for (Index first = 0; first < x.dim; first += max_lanes) {
       const char* const data = x.data + bytes_in<F>(first);
       // The sums go on from the accumulators, so that the size of a piece changes no bit.

@@ -17,7 +17,7 @@ struct F32ColumnsQk : Product<4, key_block> {
     const PieceOperands x = operands;  // a copy that the stores cannot alias
     for (int r = 0; r < Rows && !x.continues; ++r)
       fill_row<Isa>(x.scores + r * score_pitch, x.count, 0);
-    auto next = look_ahead<F, depth * key_block>(ahead);
+    auto next = look_ahead<Isa, F, depth * key_block>(ahead);
     for (Index first = 0; first < x.dim; first += depth) {
       for (Index key = 0; key < x.count; key += key_block) {
         next.fetch();
@@ -45,7 +45,7 @@ struct F32ColumnsPv : Product<4, abreast_for<Isa>(4)> {
   template <int Rows>
   static void multiply(const PieceOperands& operands, Prefetcher& ahead) {
     using Kernels = FmaSteps<Isa, F, Rows>;
-    auto next = look_ahead<F, Kernels::abreast * key_block>(ahead);
+    auto next = look_ahead<Isa, F, Kernels::abreast * key_block>(ahead);
     const PieceOperands x = operands;
     float dots[4 * piece_features] = {};
     for (Index first = 0; first < x.dim; first += Kernels::abreast) {

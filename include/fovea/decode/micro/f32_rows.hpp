@@ -24,7 +24,7 @@ struct F32RowsQk : Product<4, abreast_for<Isa>(4)> {
       const auto first = static_cast<float>(padded(x.dim) - x.dim - v * Isa::lanes);
       return Isa::if_less(lane_numbers<Isa>(), Isa::splat(first), Isa::splat(0), values);
     };
-    auto next = look_ahead<F, keys * step>(ahead);
+    auto next = look_ahead<Isa, F, keys * step>(ahead);
     for (Index key = 0; key < x.count; key += keys) {
       auto sums = Vectors<Isa, Rows * keys>::filled(0);
       const char* data = x.data;
@@ -86,7 +86,7 @@ struct F32RowsPv : Product<4, vectors_abreast<Isa, F>(4) * Isa::lanes> {
     float scaled[4 * piece_keys], done[4 * max_lanes];
     const float* const weights = F::block > 1 ? scaled : x.scores;
     constexpr Index pitch = F::block > 1 ? piece_keys : score_pitch;
-    for (auto next = look_ahead<F, step * width>(ahead);
+    for (auto next = look_ahead<Isa, F, step * width>(ahead);
          first + width <= padded(x.dim) && width <= x.dim; first += width) {
       const Index from = F::block == 1 ? min(first, x.dim - width) : first;
       // A step back takes in features that are done, and they must stay as they are.
@@ -96,8 +96,8 @@ struct F32RowsPv : Product<4, vectors_abreast<Isa, F>(4) * Isa::lanes> {
       };
       for (int i = 0; from != first && i < Rows * each; ++i)
         Isa::store(done + i * Isa::lanes, Isa::load(before(i)));
-      const char* data = x.data + bytes_in<F>(from);
-      asm("" : "+r"(data));  // or GCC adds it to each key's offset, outside the load
+      // Or GCC adds it to each key's offset, outside the load.
+      const char* const data = opaque(x.data + bytes_in<F>(from));
       const Index within = width < F::block ? (first & (F::block - 1)) / Isa::lanes : 0;
       if constexpr (F::block > 1) {
         static_assert(width <= F::block);

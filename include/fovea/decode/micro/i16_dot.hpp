@@ -21,7 +21,7 @@ struct I16DotQk : Product<4, abreast_for<Isa>(4)> {
     using Kernels = FmaSteps<Isa, F, Rows>;
     constexpr int keys = Kernels::abreast;
     const PieceOperands x = operands;  // a copy that the stores cannot alias
-    auto next = look_ahead<F, keys * quant_block>(ahead);
+    auto next = look_ahead<Isa, F, keys * quant_block>(ahead);
     for (Index key = 0; key < x.count; key += keys) {
       auto sums = Vectors<Isa, Rows * keys>::filled(0);
       const char* data = x.data;

@@ -40,7 +40,7 @@ struct I8DotPv : I8Dot<Isa, F> {
     const unsigned inexact = round_weights<Rows>(x, blocks, end, ahead);
     if (inexact != (1U << Rows) - 1) {
       auto next =
-          look_ahead<F, (F::token_scales ? 32 : 32 - 2 * share) * 2 * width * lanes, into_l1>(
+          look_ahead<Isa, F, (F::token_scales ? 32 : 32 - 2 * share) * 2 * width * lanes, into_l1>(
               ahead);
       for (Index b = 0; b * quant_block < x.dim; ++b)
         FOVEA_UNROLLED (part, 16 / lanes / width)
@@ -80,25 +80,26 @@ struct I8DotPv : I8Dot<Isa, F> {
     return (word & -lanes) * 4 + (word & (lanes - 1));
   }
 
-  // N blocks share each load of a key's offset.
+  // N blocks share each load of a key's offset. The scales are copied one by one, since putting
+  // them into lanes takes vector ports.
   template <int N>
   FOVEA_INLINE static void gather_scales(const PieceOperands& x, const char* data, Block* block,
                                          const Block* end, Prefetcher& ahead) {
-    for (auto next = look_ahead<F, share * 8 * N, into_l1>(ahead); end - block >= N;
+    for (auto next = look_ahead<Isa, F, share * 8 * N, into_l1>(ahead); end - block >= N;
          block += N, data += N * Base::block_bytes) {
       for (Index key = 0; key < x.count; key += 8) {
         next.fetch();
-        const char* rows[8];
-        FOVEA_UNROLLED (i, 8) rows[i] = data + x.keys[key + i];
-        FOVEA_UNROLLED (b, N) {
-          const auto scale = [&](int i) FOVEA_LAMBDA {
-            return scale_of<F>(rows[i] + b * Base::block_bytes);
-          };
-          copy_halves(block[b].halves + key, scale, std::make_integer_sequence<int, 8>{});
+        FOVEA_UNROLLED (i, 4) {
+          const char* const two[] = {opaque(data + x.keys[key + 2 * i]),
+                                     opaque(data + x.keys[key + 2 * i + 1])};
+          FOVEA_UNROLLED (j, 2 * N) {
+            volatile std::uint16_t& to = block[j / 2].halves[key + 2 * i + j % 2].bits;
+            to = scale_of<F>(two[j % 2] + j / 2 * Base::block_bytes).bits;
+          }
         }
       }
     }
-    if constexpr (N > 1) gather_scales<1>(x, data, block, end, ahead);
+    if constexpr (N > 1) gather_scales<N / 2>(x, data, block, end, ahead);
   }
 
   // Returns a bit for each row that must go through f32, whose steps are then 0. Each block's
@@ -112,7 +113,7 @@ struct I8DotPv : I8Dot<Isa, F> {
     };
     auto sums = Vectors<Isa, 2 * Rows>::filled(0);  // of each row's sizes, and then of the rounded
     Vec largest = zero;                             // in bits, so negative if any weight is
-    auto next = look_ahead<F, share * group, into_l1>(ahead);
+    auto next = look_ahead<Isa, F, share * group, into_l1>(ahead);
     for (Block* block = blocks; block != end; ++block) {
       auto sizes = Vectors<Isa, Rows>::filled(0);
       for (Index first = 0; first < x.count; first += group) {
@@ -148,11 +149,20 @@ struct I8DotPv : I8Dot<Isa, F> {
     return inexact;
   }
 
+  FOVEA_INLINE static Vec sizes_of_bytes(Vec word) {
+    const auto sizes = [](auto bits) FOVEA_LAMBDA {
+      using Bytes FOVEA_VECTOR(sizeof bits) = std::int8_t;
+      const auto bytes = bit_cast<Bytes>(bits);
+      return bit_cast<decltype(bits)>(bytes < 0 ? -bytes : bytes);
+    };
+    return Isa::on_bits(sizes, word);
+  }
+
   // Adds the sizes of each row's rounded weights to `kept`.
   template <int Rows, class Weight>
   FOVEA_INLINE static void write_words(const Weight& weight, Index count, Block& block, Vec* kept) {
     const Vec ones = I8Words<Isa>::ones();
-    auto totals = Vectors<Isa, Rows>::filled(0), negatives = totals;
+    auto totals = Vectors<Isa, Rows>::filled(0), sizes = totals;
     FOVEA_UNROLLED (step, keys / (4 * lanes)) {
       const Index key = step * 4 * lanes;
       if (key >= count) continue;  // with a break, Clang does not unroll
@@ -165,15 +175,12 @@ struct I8DotPv : I8Dot<Isa, F> {
         Isa::store(block.words[r] + key / 4, word);
         totals[r] = signed_weights() ? Isa::dot_i8(ones, word, totals[r])
                                      : Isa::dot_i8(word, ones, totals[r]);
-        const auto twice_signs = [](auto bytes) FOVEA_LAMBDA { return bytes >> 6 & 0x02020202U; };
-        if (signed_weights())
-          negatives[r] = Isa::dot_i8(Isa::on_bits(twice_signs, word), word, negatives[r]);
+        if (signed_weights()) sizes[r] = Isa::dot_i8(ones, sizes_of_bytes(word), sizes[r]);
       }
     }
     FOVEA_UNROLLED (r, Rows) {
-      const auto minus = [](auto a, auto b) FOVEA_LAMBDA { return a - b; };
-      const Vec sizes = signed_weights() ? Isa::on_bits(minus, totals[r], negatives[r]) : totals[r];
-      kept[r] = Isa::fma(Isa::from_integers(sizes), Isa::splat(block.steps[r]), kept[r]);
+      kept[r] = Isa::fma(Isa::from_integers(signed_weights() ? sizes[r] : totals[r]),
+                         Isa::splat(block.steps[r]), kept[r]);
       totals[r] = Isa::from_integers(totals[r]);
     }
     if (F::zero_code != 0)
@@ -201,8 +208,9 @@ struct I8DotPv : I8Dot<Isa, F> {
       }
       FOVEA_UNROLLED (i, n * Rows) {
         const float& weights = block.words[i / n][word];
-        to[i] = signed_weights() ? dot(codes[i % n], Isa::word(weights), to[i])
-                                 : dot(Isa::splat(weights), codes[i % n], to[i]);
+        to[i] = !signed_weights()           ? dot(Isa::splat(weights), codes[i % n], to[i])
+                : Isa::Tuning::shares_words ? dot(codes[i % n], Isa::splat(weights), to[i])
+                                            : dot(codes[i % n], Isa::word(weights), to[i]);
       }
       hold_back_loads<Isa>();
     };

@@ -29,7 +29,7 @@ struct I8DotQk : I8Dot<Isa, F> {
   template <int Rows>
   static void multiply(const PieceOperands& operands, Prefetcher& ahead) {
     const PieceOperands x = operands;  // a copy that the stores cannot alias
-    auto next = look_ahead<F, lanes * quant_block, into_l1>(ahead);
+    auto next = look_ahead<Isa, F, lanes * quant_block, into_l1>(ahead);
     for (Index key = 0; key < x.count; key += lanes) {
       auto scores = Vectors<Isa, Rows>::filled(0);
       const char* data = x.data;
