@@ -295,6 +295,18 @@ TEST_F(BadCall, Pages) {
   expect_refused(Code::bad_shape, "slot positions has 2 entries; expected 46");
 }
 
+// No query sees a key, but a block may reach into a freed page, and then page 0 stands in.
+TEST_F(BadCall, AFreedPageBetweenQueriesNeedsAPoolWithAPage) {
+  const std::vector<int32_t> freed{-1, -1}, positions{-5, 100, 100, -5, 100, 100};
+  cache.addressing = Addressing::paged(freed, 1);
+  options.mask = Mask::sliding_window(4);
+  options.token_positions = positions;
+  EXPECT_STREQ(fovea::attention(q, cache, out, options).message(), "ok");
+  const Dims n = cache.k.codes.extents();
+  cache.k.codes = cache.v.codes = reshaped(cache.k.codes, {0, n[1], n[2], n[3]});
+  expect_refused(Code::bad_index, "page 0 of sequence 0 has id -1");
+}
+
 TEST_F(BadCall, EmptyCallsDoNothing) {
   options.lse = {};
   const auto nothing = [](const Dims& extents) {

@@ -34,7 +34,8 @@ inline namespace FOVEA_ABI {
 ///
 /// `q`, `cache.k` and `cache.v` are all f16 or all bf16, with head dims up to 512. `Kernel` is
 /// kernel::Auto, kernel::Flash or kernel::Decode. Addressing::slot_positions() is refused, as are
-/// the options `mask_multipliers`, `block_map`, `selection` and `weights`.
+/// the options `mask_multipliers`, `block_map`, `selection`, `token_positions`, `relative_bias`,
+/// `key_mass` and `weights`.
 ///
 /// Lengths, positions, offsets and page ids are read on the device, and clamped to what the cache
 /// holds. A page whose id is not in the pool reads as zeros. Queue::error reports both.

@@ -19,9 +19,9 @@ inline namespace FOVEA_ABI {
 /// | `q` | `[B, H, Sq, D]` | as in attention() |
 /// | `weights` | `[B, H, Sq, 1]` | f32, f16 or bf16 |
 /// | `keys` | `[B, Hk, capacity, D]` | any layout and format of a cache |
-/// | `selection` | `[B, Hk, Sq, k]` | the output: i32 or i64. Optional with IndexerOptions::scores
-/// |
+/// | `selection` | `[B, Hk, Sq, k]` | the output: i32 or i64 |
 ///
+/// With IndexerOptions::scores, `selection` may be left out.
 /// `Hk` is usually 1. Otherwise each has a selection of its own, from its `H / Hk` heads of `q`.
 /// Ties go to the lower position. Entries are in the order of their positions, and then -1 if there
 /// are fewer than `k` keys. On an error, nothing is written.

@@ -67,9 +67,7 @@ inline bool check_overlaps(Status& status, const Problem& p, const Footprint& wo
                            footprint("alibi_slopes", p.alibi_slopes),
                            footprint("mask_multipliers", p.mask_multipliers),
                            footprint("sinks", p.sinks)};
-  return check_apart(status, all[0], all) && check_apart(status, all[1], all) &&
-         check_apart(status, all[2], all) && check_apart(status, all[3], all) &&
-         check_apart(status, all[4], all);
+  return check_outputs_apart(status, all, 5);
 }
 
 // `p` holds the lowered q, cache and output, and zeros elsewhere.

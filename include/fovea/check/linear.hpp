@@ -60,8 +60,7 @@ inline bool check_overlaps(Status& status, const LinearProblem& p, const Footpri
                            footprint("beta", p.beta),
                            footprint("q_offsets", p.q_offsets),
                            footprint("state_indices", p.state_indices)};
-  return check_apart(status, all[0], all) && check_apart(status, all[1], all) &&
-         check_apart(status, all[2], all) && check_apart(status, all[3], all);
+  return check_outputs_apart(status, all, 4);
 }
 
 inline bool check_overlaps(Status& status, const ConvProblem& p, const Footprint& workspace) {
@@ -73,8 +72,7 @@ inline bool check_overlaps(Status& status, const ConvProblem& p, const Footprint
                            footprint("bias", p.bias),
                            footprint("q_offsets", p.q_offsets),
                            footprint("state_indices", p.state_indices)};
-  return check_apart(status, all[0], all) && check_apart(status, all[1], all) &&
-         check_apart(status, all[2], all);
+  return check_outputs_apart(status, all, 3);
 }
 
 inline bool check_optional(Status& status, const char* what, const Tensor& t, const Axes& expected,

@@ -61,7 +61,7 @@ struct Flash {};
 /// For one or a few tokens: streams the cache in place, and can share a row's keys among workers.
 struct Decode {};
 
-/// The textbook form, and the only one that writes Options::weights. Needs `<fovea/eigen.hpp>`.
+/// The textbook form, one head at a time. Needs `<fovea/eigen.hpp>`.
 struct Gemm {};
 
 /// One matrix product for all the query heads that share a KV head. Needs `<fovea/eigen.hpp>`.

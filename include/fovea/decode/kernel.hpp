@@ -58,11 +58,7 @@ struct Kernel<Isa, kernel::Decode> {
       spare.factor = state.factor, spare.shrinks = state.shrinks;
       decode(p, split, products, state, spare);
     });
-    worker.weigh(task,
-                 [&](const Problem& keys_alone, const Task& whole, const SoftmaxState& state) {
-                   Products again(keys_alone, whole, qk<K>(p, task.sequence), {}, arena);
-                   weigh(keys_alone, whole, again, state);
-                 });
+    if (weighs(p)) worker.template weigh_keys<Products>(task, qk<K>(p, task.sequence));
   }
 
   template <class K>

@@ -45,11 +45,7 @@ struct Kernel<Isa, kernel::Flash> {
     worker.for_each_split(task, v.read, [&](const Task& split, const SoftmaxState& state) {
       flash(p, split, products, state);
     });
-    worker.weigh(task,
-                 [&](const Problem& keys_alone, const Task& whole, const SoftmaxState& state) {
-                   Products again(keys_alone, whole, qk<K>(p, task.sequence), {}, worker.scratch());
-                   weigh(keys_alone, whole, again, state);
-                 });
+    if (weighs(p)) worker.template weigh_keys<Products>(task, qk<K>(p, task.sequence));
   }
 
   template <class K>

@@ -17,8 +17,8 @@ struct PanelWeights {
   // Also adds them up over the rows.
   void to_weights() const {
     const Index width = scores.width;
-    const float *const shifts = state.max + panel.offset, *const factors =
-                                                              state.denominator + panel.offset;
+    const float* const shifts = state.max + panel.offset;
+    const float* const factors = state.denominator + panel.offset;
     for (const Range keys : scores.keys) {
       float sums[pitch];
       for (Index first = keys.begin; first < keys.end; first += Isa::lanes) {

@@ -146,8 +146,8 @@ class Chunk {
       for (Index j = 0; j < i; ++j)
         since[j] = decayed(since[j]), key_dots[i][j] *= since[j], query_dots[i][j] *= since[j];
     }
-    float *const k = keys, *const q = queries,
-                 *const last = last_keys;  // stores cannot alias these
+    // Copies that the stores cannot alias.
+    float *const k = keys, *const q = queries, *const last = last_keys;
     for (Index i = 0, step = pitch, dim = dim_, end = count; i < end; ++i) {
       const Vec early = Isa::splat(before[i]), late = Isa::splat(since[i]);
       for (Index d = i * step; d < i * step + dim; d += Isa::lanes) {

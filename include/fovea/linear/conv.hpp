@@ -1,8 +1,8 @@
-// The causal convolution: out[t] = bias + the sum over taps i of weights[i] * x[t - (last - i) *
-// dilation].
+// The causal convolution:
 //
-// Channels lie in the lanes. A tile of tokens is read into scratch, below those that came before
-// it.
+//   out[t] = bias + the sum over taps i of weights[i] * x[t - (last - i) * dilation]
+//
+// Channels lie in the lanes. A tile of tokens is read into scratch, below the earlier ones.
 #pragma once
 
 #include "fovea/isa/math.hpp"

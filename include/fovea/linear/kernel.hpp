@@ -166,8 +166,8 @@ class LinearKernel {
       }
       for_each_panel([&](Index column, float* panel, Index width) {
         for (Index i = 0; i < max_lanes; ++i) {
-          float *const packed = panel + (row + i) * width, *const line =
-                                                               strip_ + i * pitch + column;
+          float* const packed = panel + (row + i) * width;
+          float* const line = strip_ + i * pitch + column;
           for (Index j = 0; j < width; j += Isa::lanes)
             Isa::store((in ? packed : line) + j, Isa::load((in ? line : packed) + j));
         }

@@ -1,5 +1,4 @@
-// A few vectors of the state's columns in scratch, as [key feature][column], on Flash's
-// micro-kernel.
+// A few vectors of the state's columns, as scratch[key feature][column], on Flash's micro-kernel.
 #pragma once
 
 #include "fovea/flash/micro/kernel.hpp"

@@ -41,10 +41,15 @@ class Worker {
       write_output<Isa>(job_.problem, task, 0, state_at(task, first_place_));
   }
 
-  // After that, if the call wants weights, calls again(the problem without V, task, state).
-  template <class Again>
-  FOVEA_INLINE void weigh(const Task& task, const Again& again) const {
-    if (weighs(job_.problem)) weigh_all_keys(task, again);
+  // After that, the kernel's second pass, which has no V.
+  template <class Products, class Qk>
+  FOVEA_NOINLINE void weigh_keys(Task task, const Qk& qk) const {
+    Problem p = job_.problem;
+    p.v = {}, p.shape.value_dim = 0;
+    task.keys = {0, task.sequence.key_count};
+    prepare_to_weigh<Isa>(p, task, state_at(task, first_place_));
+    Products products(p, task, qk, {}, scratch_);
+    weigh(p, task, products, state_at(task, first_place_));
   }
 
  private:
@@ -115,15 +120,6 @@ class Worker {
   Index next_place(const Task& task) const {
     return first_place_ +
            tree().size() * SoftmaxState::bytes(task.row_count(), job_.problem.shape.value_dim);
-  }
-
-  template <class Again>
-  FOVEA_NOINLINE void weigh_all_keys(Task task, const Again& again) const {
-    Problem p = job_.problem;
-    p.v = {}, p.shape.value_dim = 0;
-    task.keys = {0, task.sequence.key_count};
-    prepare_to_weigh<Isa>(p, task, state_at(task, first_place_));
-    again(p, task, state_at(task, first_place_));
   }
 
   // Merges only some `rows` of the states.

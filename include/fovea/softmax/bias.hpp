@@ -70,8 +70,7 @@ void add_relative_bias(const Tensor& table, Index head, Index position, const Sl
   }
 }
 
-// What the table adds to a row's scores in a stretch of full blocks, which are all beyond its
-// reach.
+// What the table adds to a row's scores in a stretch of full blocks, all beyond its reach.
 template <class Isa>
 float far_bias(const Problem& p, const Sequence& s, const Row& row, const Range& keys) {
   return relative_bias_at<Isa>(p.relative_bias, row.head,

@@ -54,5 +54,14 @@ bool check_apart(Status& status, const Footprint& output, const Footprint (&othe
   return true;
 }
 
+// The `outputs` come first. Most are usually absent.
+template <std::size_t N>
+bool check_outputs_apart(Status& status, const Footprint (&all)[N], int outputs) {
+  for (const Footprint* output = all; output != all + outputs; ++output) {
+    if (output->begin != output->end && !check_apart(status, *output, all)) return false;
+  }
+  return true;
+}
+
 }  // namespace FOVEA_ABI
 }  // namespace fovea::detail

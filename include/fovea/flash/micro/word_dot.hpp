@@ -212,8 +212,8 @@ struct WordDotPv : WordDot<Isa, Dot> {
       }
     }
 
-    Vectors<Isa, Height> steps =
-        Vectors<Isa, Height>::filled(1);  // turn each row's sums into floats
+    // They turn each row's sums into floats.
+    Vectors<Isa, Height> steps = Vectors<Isa, Height>::filled(1);
 
    private:
     using Vecs = Vectors<Isa, Height>;
