@@ -147,8 +147,8 @@ def attention(
         mask_multipliers: For each query head, multiplies the finite entries of an additive
             `dense_mask`.
         sinks: For each query head, a score that joins the softmax's denominator and has no value.
-        lse: An output for `merge`, float32 `[B, Hq, Sq, 1]`: the natural log of the softmax's
-            denominator.
+        lse: An output for `merge`, float32 `[B, Hq, Sq, 1]` or `[B, Hq, Sq]`: the natural log of
+            the softmax's denominator.
         weights: An output, `[B, Hq, Sq, columns]`: the weight of each key.
         weights_stage: The step after which `weights` is written: "scaled", "capped", "masked" or
             "softmax".

@@ -105,7 +105,7 @@ nb::object py_attention(handle q, handle k, handle v, handle out, std::optional<
   options.alibi_slopes = in.floats("alibi_slopes", alibi_slopes);
   options.mask_multipliers = in.floats("mask_multipliers", mask_multipliers);
   options.sinks = in.floats("sinks", sinks);
-  options.lse = in_place.view("lse", lse);
+  options.lse = in_place.lse("lse", lse);
   options.weights = in_place.view("weights", weights);
   options.weights_stage = stage_named(weights_stage);
   options.token_positions = in.indices("token_positions", token_positions);
@@ -213,8 +213,8 @@ void py_copy_slots(handle k, handle v, handle sources, handle targets) {
 void py_merge(handle out, handle lse, handle other, handle other_lse) {
   Borrowed in(Negated::copy);
   Borrowed in_place;
-  const Partial total{in_place.view("out", out), in_place.view("lse", lse)};
-  const Partial part{in.view("other", other), in.view("other_lse", other_lse)};
+  const Partial total{in_place.view("out", out), in_place.lse("lse", lse)};
+  const Partial part{in.view("other", other), in.lse("other_lse", other_lse)};
   without_gil([&] { return merge(total, part, total); });
 }
 

@@ -28,8 +28,12 @@ struct ExchangeApi {
   int (*lend)(void* object, nb::dlpack::dltensor* out);
 };
 
+// Looking up a name that is not interned misses Python's caches, for each tensor of each call.
+nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
 const ExchangeApi* exchange_api_of(nb::handle object) {
-  const nb::object capsule = nb::getattr(object.type(), "__dlpack_c_exchange_api__", nb::none());
+  static const nb::handle name = interned("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(object.type(), name, nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
   const auto* api =
       static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
@@ -86,7 +90,8 @@ std::int64_t Borrowed::Array::size() const {
 
 Borrowed::Array Borrowed::import(const char* what, nb::handle given) {
   nb::object object = nb::borrow(given);
-  const nb::object is_neg = nb::getattr(object, "is_neg", nb::none());
+  static const nb::handle name = interned("is_neg");
+  const nb::object is_neg = nb::getattr(object, name, nb::none());
   if (!is_neg.is_none() && nb::cast<bool>(is_neg())) {
     if (negated_ == Negated::refuse) {
       reject(what, "has PyTorch's negative bit, so it cannot be used in place; see resolve_neg()");
@@ -126,14 +131,14 @@ AnyView Borrowed::array_view(const char* what, nb::handle object, Layout layout,
   const auto axes = static_cast<std::size_t>(array.ndim);
   if (axes < form.fewest_axes || axes > 4)
     reject(what, "has " + std::to_string(axes) + " axes; expected 4");
-  const std::size_t missing = 4 - axes;
+  const std::size_t missing = form.of_rows ? 0 : 4 - axes;
   const DType type = form.of_indices && dtype.empty() ? index_type_of(what, array.dtype)
                                                       : dtype_of(what, array.dtype, dtype);
   const FormatInfo format = format_info(type);
   std::array<std::int64_t, 4> extents{};
   std::array<std::int64_t, 4> strides{};
   for (std::size_t axis = 0; axis < 4; ++axis) {
-    extents.at(axis) = axis < missing ? 1 : array.shape[axis - missing];
+    extents.at(axis) = axis < missing || axis >= missing + axes ? 1 : array.shape[axis - missing];
     strides.at(axis) = extents.at(axis) > 1 ? array.strides[axis - missing] : 0;
     if (format.block_values == 1) continue;
     // From bytes to scalars.
@@ -150,7 +155,8 @@ AnyView Borrowed::array_view(const char* what, nb::handle object, Layout layout,
 }
 
 ScaledView<AnyView> Borrowed::scaled_view(const char* what, nb::handle object, Form form) {
-  if (!nb::hasattr(object, "zero_points"))
+  static const nb::handle of_a_view = interned("zero_points");
+  if (object.is_none() || !nb::hasattr(object, of_a_view))
     return {array_view(what, object, Layout::BHSD, "", form), {}};
   const Layout layout = layout_of(what, nb::str(object.attr("layout")).c_str());
   const std::string dtype =

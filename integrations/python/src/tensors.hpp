@@ -34,6 +34,10 @@ class Borrowed {
   }
   // Its leading axes may be left out.
   AnyView mask(nb::handle object) { return plain_view("dense_mask", object, {1, 1}); }
+  // Its last axis may be left out.
+  AnyView lse(const char* what, nb::handle object) {
+    return plain_view(what, object, {1, 3, false, true});
+  }
   AnyView selection(nb::handle object, std::int64_t batch = 1) {
     return plain_view("selection", object, {batch, 4, true});
   }
@@ -45,7 +49,7 @@ class Borrowed {
   struct Form {
     std::int64_t batch;
     std::size_t fewest_axes;
-    bool of_indices = false;
+    bool of_indices = false, of_rows = false;
   };
 
   struct Array : nb::dlpack::dltensor {

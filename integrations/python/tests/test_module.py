@@ -120,7 +120,7 @@ def test_block_map_and_merge():
     q, k, v = normal(1, 2, 3, 8), normal(1, 1, 40, 8), normal(1, 1, 40, 8)
     parts = []
     for visible in (np.arange(40) < 17, np.arange(40) >= 17):
-        mask, lse = visible[None, None, None], np.empty((1, 2, 3, 1), "f")
+        mask, lse = visible[None, None, None], np.empty((1, 2, 3) if parts else (1, 2, 3, 1), "f")
         out = attend(q, k, v, kv_len=40, dense_mask=mask, block_map=fovea.BlockMap(mask), lse=lse)
         parts += [out, lse]
     fovea.merge(*parts)

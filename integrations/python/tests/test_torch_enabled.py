@@ -165,6 +165,14 @@ def test_bf16_prefill_is_left_to_amx(calls, monkeypatch):
     assert (calls, fallbacks) == ({"fovea": 1, "pytorch": 1}, {"speed": 1})
 
 
+def test_one_wide_product_is_left_to_mkl(calls, monkeypatch):
+    monkeypatch.setattr(fovea.torch._aten, "_MKL_IS_TUNED", True)
+    x = torch.randn(1, 1, 256, 512)
+    assert torch.equal(inside(x, x, x), stock(x, x, x))
+    inside(x, x, x, is_causal=True)
+    assert (calls, fallbacks) == ({"fovea": 1, "pytorch": 1}, {"speed": 1})
+
+
 def test_a_thread_has_its_own_precision(monkeypatch):
     seen, pool = [], ThreadPoolExecutor()
     monkeypatch.setattr(fovea.torch._aten, "attention", lambda *_, **o: seen.append(o["precision"]))

@@ -13,19 +13,43 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from .. import Error, Mask, attention
-from ._kernel import FLOATS, is_faster_in_pytorch
+from ._kernel import CPU, FLOATS, is_faster_in_pytorch
 
 _CAUSAL = Mask.causal()
+_MKL_IS_TUNED = torch.backends.mkl.is_available() and "Intel" in CPU.get("cpu_name", "")
 _FEWEST_TOKENS = 32  # in a layer's sequence, to repay its steps in Python
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, out: Tensor, **options: Any) -> str | None:
+def _attend(
+    precision: str,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    out: Tensor,
+    dense_mask: Tensor | None,
+    is_causal: bool = False,
+    scale: float | None = None,
+    lse: Tensor | None = None,
+) -> str | None:
     if query.dtype not in FLOATS or not query.dtype == key.dtype == value.dtype:
         return "dtype"
     if is_faster_in_pytorch(query):
         return "speed"
     try:
-        attention(query, key, value, out, q_pos=0, threads=torch.get_num_threads(), **options)
+        attention(
+            query,
+            key,
+            value,
+            out,
+            kv_len=key.shape[2],
+            q_pos=0,
+            scale=scale,
+            mask=_CAUSAL if is_causal else None,
+            dense_mask=dense_mask,
+            lse=lse,
+            threads=torch.get_num_threads(),
+            precision=precision,
+        )
     except (Error, TypeError) as error:
         return "scale" if str(error).startswith("scale") else "shape"
     return None
@@ -46,24 +70,16 @@ def _flash(
         return "dropout"
     if not query.ndim == key.ndim == 4:
         return "shape"
-    (batch, heads, q_len, _), kv_len = query.shape, key.shape[2]
+    batch, heads, q_len, dim = query.shape
+    is_plain_gemm = dim >= 512 and q_len >= 256 and attn_mask is None and not is_causal
+    if is_plain_gemm and _MKL_IS_TUNED and query.dtype == torch.float32:
+        return "speed"
     out = torch.empty_like(query)
     shape, strides = (batch, heads, q_len), (q_len * heads, 1, heads)
     lse = query.new_empty_strided(shape, strides, dtype=torch.float32)
     if attn_mask is not None and attn_mask.shape[-1] == 1:
-        attn_mask = attn_mask.expand(*attn_mask.shape[:-1], kv_len)
-    reason = _attend(
-        query,
-        key,
-        value,
-        out,
-        kv_len=kv_len,
-        scale=scale,
-        mask=_CAUSAL if is_causal else None,
-        dense_mask=attn_mask,
-        lse=lse.unsqueeze(3),
-        precision=precision,
-    )
+        attn_mask = attn_mask.expand(*attn_mask.shape[:-1], key.shape[2])
+    reason = _attend(precision, query, key, value, out, attn_mask, is_causal, scale, lse)
     if attn_mask is not None and reason is None:
         lse.nan_to_num_(nan, inf, 0)  # the backward kernel subtracts it from a row of -inf
     return reason or (out, lse)
@@ -79,8 +95,7 @@ def _self_attention(
     seen = None if hidden is None else ~hidden.bool()
     if seen is not None and not seen.any(-1).all():
         return "mask"  # PyTorch gives NaN for a row that sees nothing
-    options = {"kv_len": tokens, "dense_mask": seen, "precision": precision}
-    return _attend(query, key, value, out.transpose(1, 2), **options) or out.flatten(2)
+    return _attend(precision, query, key, value, out.transpose(1, 2), seen) or out.flatten(2)
 
 
 def _multi_head(

@@ -21,8 +21,8 @@ FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 MAX_HEAD_DIM = 1024
 Result = tuple[Tensor, Tensor | None]
 
-_CPU = torch.cpu.get_capabilities()
-_ON_AMX = {torch.bfloat16: _CPU.get("amx_bf16"), torch.float16: _CPU.get("amx_fp16")}
+CPU = torch.cpu.get_capabilities()
+_ON_AMX = {torch.bfloat16: CPU.get("amx_bf16"), torch.float16: CPU.get("amx_fp16")}
 _AMX_ROWS = 16
 
 
