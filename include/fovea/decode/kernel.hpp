@@ -33,10 +33,12 @@ struct Kernel<Isa, kernel::Decode> {
     const Splits splits =
         choose_splits(p, s, 2 * key_block, max_tile_keys, least_keys, tasks, most_heads * rows);
     // Heads whose tiles lie side by side are walked together, unless that would idle a worker.
-    // Reading half of each token's heads is up to 1.7 times slower.
+    // Reading half of each token's heads is up to 1.7 times slower. With few keys, heads share the
+    // cost of starting a task.
     const bool small_pages = is_paged(p.addressing) && p.k.values.extent.token < piece_keys;
-    const Index team =
-        token_major ? most_heads : min(most_heads, small_pages ? Tuning::paged_heads : 1);
+    const Index team = token_major || s.key_count <= piece_keys
+                           ? most_heads
+                           : min(most_heads, small_pages ? Tuning::paged_heads : 1);
     Index heads = ceil_div(p.shape.kv_heads, ceil_div(p.shape.kv_heads, team));
     while (heads > 1 && !shares_evenly(job, heads * rows, least_share(p, splits)))
       heads = ceil_div(heads, 2);

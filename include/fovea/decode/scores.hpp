@@ -19,10 +19,12 @@ FOVEA_INLINE void add_bias(const Problem& p, const Task& task, const TileMask& m
   mask.for_each_stretch(mask.partial(), {0, task.sequence.key_count}, [&](const Range& keys) {
     float bias[max_tile_keys + max_lanes];
     for (Index i = 0, filled = -1; i < scores.rows; ++i) {
-      const Row row = task.row(i);
-      if (row.token != filled || bias_varies_by_head(p))
-        fill_bias<Isa>(p, task.sequence, row, keys, -infinity, bias);
-      filled = row.token;
+      if (i == 0 || !bias_is_shared(p)) {
+        const Row row = task.row(i);
+        if (row.token != filled || bias_varies_by_head(p))
+          fill_bias<Isa>(p, task.sequence, row, keys, -infinity, bias);
+        filled = row.token;
+      }
       bias_row<Isa>(scores.row(i) + mask.live_before(keys.begin), bias, padded(keys.size()));
     }
   });

@@ -21,7 +21,10 @@ struct Kernel<Isa, kernel::Flash> {
     const Index largest = even_block(rows, row_limit(p.shape)), most = min(largest, rows);
     // Long enough to repay a merge, and for a causal mask to leave the splits about equal.
     const Index least_keys = 4 * max(Products::tile_keys, s.q_len);
-    const Splits splits = choose_splits(p, s, Products::tile_keys, Products::tile_keys, least_keys,
+    // A whole tile of wide heads, and the next, would push the rows out of L2.
+    const bool wide = p.shape.key_dim + (starts_with(p.k, p.v) ? 0 : p.shape.value_dim) > 640;
+    const Index tile = Products::tile_keys / (wide ? 2 : 1);
+    const Splits splits = choose_splits(p, s, tile, tile, least_keys,
                                         p.shape.kv_heads * ceil_div(rows, largest), most);
     // Larger blocks convert each tile less often; smaller ones balance better.
     const double fair = tasks_per_worker(job, 1, least_share(p, splits)) / 4;

@@ -134,6 +134,12 @@ FOVEA_INLINE bool bias_varies_by_head(const Problem& p) {
          p.dense.values.extent.head > 1;
 }
 
+// Whether all rows have one bias, as with a mask for padding alone.
+FOVEA_INLINE bool bias_is_shared(const Problem& p) {
+  return min(p.mask.window, min(p.mask.ahead, p.mask.chunk)) == Mask::unbounded &&
+         p.dense.values.extent.token <= 1 && !bias_varies_by_head(p);
+}
+
 FOVEA_INLINE bool weighs(const Problem& p) { return p.weights.given || p.key_mass.given; }
 
 FOVEA_INLINE bool selects_by_head(const Problem& p) { return p.selection.entries.extent.head > 1; }

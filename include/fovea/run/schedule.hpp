@@ -110,18 +110,20 @@ class Schedule {
     // there are enough row blocks to balance the work without parting their splits.
     const bool claims = next_share != nullptr && job_.workers > 1 &&
                         largest_split_ <= cost_ / (4 * Index{job_.workers});
-    const Index rounds = claims ? 6 : 1;
-    Index index = worker;
-    do {
-      if (claims) index = __atomic_fetch_add(next_share, 1, __ATOMIC_RELAXED);
-      if (index >= rounds * job_.workers) return;
-      Range share = share_of(index, rounds);
-      for_each_sequence([&](const SequenceTasks& tasks) {
-        tasks.for_each(share, claims || !job_.two_phases || weighs(job_.problem), visit);
-        share = {share.begin - tasks.cost(), share.end - tasks.cost()};
-        return share.end > 0;
-      });
-    } while (claims);
+    const Index rounds = claims ? 6 : 1, none = rounds * job_.workers;
+    const auto claim = [&] { return __atomic_fetch_add(next_share, 1, __ATOMIC_RELAXED); };
+    // Later shares lie further on, so the sequences are walked once.
+    Index index = claims ? claim() : worker, spent = 0;
+    for_each_sequence([&](const SequenceTasks& tasks) {
+      for (; index < none; index = claims ? claim() : none) {
+        const Range share = share_of(index, rounds);
+        tasks.for_each({share.begin - spent, share.end - spent},
+                       claims || !job_.two_phases || weighs(job_.problem), visit);
+        if (share.end > spent + tasks.cost()) break;
+      }
+      spent += tasks.cost();
+      return index < none;
+    });
   }
 
  private:

@@ -82,6 +82,7 @@ template <class Isa>
 void add_rules_in_order(const VisibleRange& visible, Index position, float slope, const Range& keys,
                         float* bias) {
   using Vec = VecOf<Isa>;
+  if (slope == 0 && visible.window.begin <= keys.begin && keys.end <= visible.window.end) return;
   const auto bound = [&](Index key) FOVEA_LAMBDA {
     return Isa::splat(static_cast<float>(clamp(key - keys.begin, 0, keys.size())));
   };
