@@ -69,15 +69,11 @@ class PrefetchStream {
   }
 
   // Intel's own prefetcher follows many pages at once, with more misses in flight than this one can
-  // have. A slow walk over the first lines of the next two, or of the next span, sets it going.
-  FOVEA_INLINE void scout(const Span& span) const {
-    if (span.offset < -page) {
-      const Index at = span.end + span.offset, walked = (at & -page) + (at & (page - 1)) / 8;
-      prefetch<into_l2>(walked + page + page / 8), prefetch<into_l2>(walked + 2 * page);
-    } else if (next_ != last_ && next_->offset < -page / 4) {
-      const Index walked = (span.offset - max(next_->offset, -page)) >> 2;
-      prefetch<into_l2>(next_->end + next_->offset + walked);
-    }
+  // have. A slow walk over the first lines of the next two sets it going there.
+  FOVEA_INLINE static void scout(const Span& span) {
+    if (span.offset >= -page) return;
+    const Index at = span.end + span.offset, walked = (at & -page) + (at & (page - 1)) / 16;
+    prefetch<into_l2>(walked + page), prefetch<into_l2>(walked + 2 * page);
   }
 
   Index bytes = 0;  // that were queued
@@ -136,7 +132,7 @@ class Lookahead {
 
   FOVEA_INLINE void fetch() {
     FOVEA_UNROLLED (s, 2) {
-      if (Scouts) streams_[s].scout(rest_[s]);
+      if (Scouts) PrefetchStream::scout(rest_[s]);
       streams_[s].fetch<Lines, Level>(rest_[s], lines_, stride_);
     }
   }

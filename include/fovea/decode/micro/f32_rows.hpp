@@ -83,7 +83,8 @@ struct F32RowsPv : Product<4, vectors_abreast<Isa, F>(4) * Isa::lanes> {
     constexpr Index width = Width * Isa::lanes;
     constexpr int step = width <= 16 ? 4 : 2;  // keys
     const PieceOperands x = operands;
-    float scaled[4 * piece_keys], done[4 * max_lanes] = {};
+    float scaled[4 * piece_keys];
+    float* const done = reinterpret_cast<float*>(x.scratch);
     const float* const weights = F::block > 1 ? scaled : x.scores;
     constexpr Index pitch = F::block > 1 ? piece_keys : score_pitch;
     for (auto next = look_ahead<Isa, F, step * width>(ahead);
