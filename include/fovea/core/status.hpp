@@ -24,8 +24,8 @@ enum class StatusCode : int {
   /// 5: Both or neither of `kv_len` and `kv_lens` are set, a length is negative or more than the
   /// cache holds, or a sequence's queries see more than 2^32 keys.
   bad_length,
-  /// 6: Both `q_pos` and `q_positions` are set, a query position is beyond 2^60 in size, or
-  /// append() would write outside the sequence's capacity.
+  /// 6: Two of `q_pos`, `q_positions` and `token_positions` are set, a query position is beyond
+  /// 2^60 in size, or append() would write outside the sequence's capacity.
   bad_position,
   /// 7: A size of a Mask or a ring is out of range, or the mask needs a wider window or more pinned
   /// tokens than the ring keeps.
@@ -49,8 +49,7 @@ enum class StatusCode : int {
   /// 14: The arguments are valid, but this kernel or back end does not take them, or not together.
   /// For example, `q` is BHDS, or Options::weights is given to kernel::Gqa.
   unsupported,
-  /// 15: A workspace, a block map or the scratch of append() or a ggml::Call could not be
-  /// allocated.
+  /// 15: A workspace, a block map or a call's other scratch could not be allocated.
   out_of_memory,
   /// 16: A CUDA kernel could not be launched. The message includes CUDA's own.
   launch_failed,

@@ -32,11 +32,12 @@ struct Kernel<Isa, kernel::Decode> {
                          : clamp(Tuning::decode_split_pairs / rows, 2 * piece_keys, 4 * piece_keys);
     const Splits splits =
         choose_splits(p, s, 2 * key_block, max_tile_keys, least_keys, tasks, most_heads * rows);
+    // Heads then share the cost of starting a task. With key mass, a team is one worker's for good.
+    const bool few_keys = s.key_count <= piece_keys && !p.key_mass.given;
     // Heads whose tiles lie side by side are walked together, unless that would idle a worker.
-    // Reading half of each token's heads is up to 1.7 times slower. With few keys, heads share the
-    // cost of starting a task.
+    // Reading half of each token's heads is up to 1.7 times slower.
     const bool small_pages = is_paged(p.addressing) && p.k.values.extent.token < piece_keys;
-    const Index team = token_major || s.key_count <= piece_keys
+    const Index team = token_major || few_keys
                            ? most_heads
                            : min(most_heads, small_pages ? Tuning::paged_heads : 1);
     Index heads = ceil_div(p.shape.kv_heads, ceil_div(p.shape.kv_heads, team));

@@ -151,9 +151,10 @@ struct I8DotPv : I8Dot<Isa, F> {
 
   FOVEA_INLINE static Vec sizes_of_bytes(Vec word) {
     const auto sizes = [](auto bits) FOVEA_LAMBDA {
-      using Bytes FOVEA_VECTOR(sizeof bits) = std::int8_t;
+      using Signed FOVEA_VECTOR(sizeof bits) = std::int8_t;
+      using Bytes FOVEA_VECTOR(sizeof bits) = std::uint8_t;  // a NaN's code may be -128
       const auto bytes = bit_cast<Bytes>(bits);
-      return bit_cast<decltype(bits)>(bytes < 0 ? -bytes : bytes);
+      return bit_cast<decltype(bits)>(bit_cast<Signed>(bits) < 0 ? -bytes : bytes);
     };
     return Isa::on_bits(sizes, word);
   }
