@@ -178,8 +178,7 @@ class SlotCopy {
                 bytes = lines_of(t).bytes;
     const Index page = bytes_of(t.dtype, t.stride.batch), pitch = bytes_of(t.dtype, t.stride.token);
     for (Index line = 0; line < heads * features; ++line) {
-      char* const first =
-          address(t, 0, line / features, 0) + bytes_of(t.dtype, line % features * t.stride.feature);
+      char* const first = address(t, 0, line / features, 0, line % features);
       const auto at = [=](const Place& x) { return first + x.page * page + x.slot * pitch; };
       char* held = spare;
       for (const Move* m = first_; spare != nullptr && m != end_; held += m->count * bytes, ++m)

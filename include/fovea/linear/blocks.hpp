@@ -12,8 +12,7 @@ struct Block {
   Range tokens, features;
 
   FOVEA_INLINE char* in(const Tensor& t, Index token = 0, Index feature = 0) const {
-    return address(t, batch, head, tokens.begin + token) +
-           bytes_of(t.dtype, (features.begin + feature) * t.stride.feature);
+    return address(t, batch, head, tokens.begin + token, features.begin + feature);
   }
 };
 

@@ -51,8 +51,7 @@ unsigned scan_rows(const Tensor& mask, const char* first, Index rows, Index colu
 
 FOVEA_NOINLINE inline unsigned scan_mask(const Tensor& mask, Index batch, Index head,
                                          const Range& rows, const Range& columns) {
-  const char* first = address(mask, batch, head, rows.begin) +
-                      bytes_of(mask.dtype, columns.begin * mask.stride.feature);
+  const char* first = address(mask, batch, head, rows.begin, columns.begin);
   if (mask.dtype == DType::boolean)
     return scan_rows<std::uint8_t>(mask, first, rows.size(), columns.size(), 0);
   if (mask.dtype == DType::f32)

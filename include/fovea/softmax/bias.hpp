@@ -35,9 +35,7 @@ template <class Isa>
 float relative_bias_at(const Tensor& table, Index head, Index distance) {
   const Index reach = table.extent.feature / 2, entry = reach + clamp(distance, -reach, reach);
   float bias[max_lanes];
-  read_scalars<Isa>(
-      table.dtype, address(table, 0, head, 0) + bytes_of(table.dtype, entry * table.stride.feature),
-      1, 1, bias);
+  read_scalars<Isa>(table.dtype, address(table, 0, head, 0, entry), 1, 1, bias);
   return bias[0];
 }
 
@@ -52,9 +50,7 @@ void add_relative_bias(const Tensor& table, Index head, Index position, const Sl
                 far = clamp(zero + reach + 1, 0, count);
     if (near > 0) fill_row<Isa>(line, near, relative_bias_at<Isa>(table, head, -reach));
     if (near < far)
-      read_scalars<Isa>(table.dtype,
-                        address(table, 0, head, 0) +
-                            bytes_of(table.dtype, (reach + near - zero) * table.stride.feature),
+      read_scalars<Isa>(table.dtype, address(table, 0, head, 0, reach + near - zero),
                         table.stride.feature, far - near, line + near);
     fill_row<Isa>(line + far, padded(count) - far,
                   far < count ? relative_bias_at<Isa>(table, head, reach) : 0);

@@ -87,10 +87,11 @@ inline bool starts_with(const Operand& whole, const Operand& part) {
          same_view(whole.zero_points, part.zero_points);
 }
 
-// The first feature of one token. The sum is of integers, since an empty tensor may be null.
-FOVEA_INLINE char* address(const Tensor& t, Index batch, Index head, Index token) {
-  const Index offset =
-      bytes_of(t.dtype, batch * t.stride.batch + head * t.stride.head + token * t.stride.token);
+// The sum is of integers, since an empty tensor may be null.
+FOVEA_INLINE char* address(const Tensor& t, Index batch, Index head, Index token,
+                           Index feature = 0) {
+  const Index offset = bytes_of(t.dtype, batch * t.stride.batch + head * t.stride.head +
+                                             token * t.stride.token + feature * t.stride.feature);
   return reinterpret_cast<char*>(reinterpret_cast<Index>(t.data) + offset);  // NOLINT(*-int-to-ptr)
 }
 
