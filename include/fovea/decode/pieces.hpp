@@ -6,6 +6,7 @@
 
 #include "fovea/decode/live_keys.hpp"
 #include "fovea/decode/operands.hpp"
+#include "fovea/problem/task.hpp"
 #include "fovea/product/tensor_lines.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
