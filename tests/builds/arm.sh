@@ -38,7 +38,7 @@ for case in cortex-a53:neon $(if_quick "$@" "" "cortex-a76:neon-dot neoverse-n1:
   [[ $best == "${case#*:}" ]] || die "expected ${case#*:}"
 done
 FOVEA_SWEEP_PERCENT=$(if_quick "$@" 2 10) run_slice build/arm-test \
-  -R "$(if_quick "$@" 'RandomCalls|TypedApi|Blocks|Halves|Bf16Throughout|ZerosAndNegative' .)"
+  -R "$(if_quick "$@" 'RandomCalls|TypedApi|Blocks|Halves|Bf16Throughout|ZerosAndNegative|Workspace.DoesNotGrow' .)"
 
 say "a user's -mcpu does not widen the baseline unit under Clang"
 need clang-14

@@ -65,6 +65,8 @@ struct NeonTuning : BaseTuning {
   static constexpr int panel_vectors = 4, fma_sums = 16, dot_sums = 16;
   // They are narrow, and matrix products soon use a tile up.
   static constexpr Index most_panels = 16;
+  // The f16 products keep a second row of weights, and a worker is to stay under 2 MiB.
+  static constexpr Index decode_task_rows = 48;
   static constexpr int decode_sums = 16;
 };
 
