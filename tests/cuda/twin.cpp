@@ -187,6 +187,9 @@ const char* run_grid(Index blocks, int shared_bytes, const std::function<void()>
     }
     run_block();
   }
+  // An error leaves threads waiting. Their destructors would throw on stacks that ASan cannot
+  // follow.
+  for (Thread& thread : state.threads) new (&thread.context) fiber;
   block = nullptr;
   return state.error;
 }
