@@ -5,6 +5,7 @@
 #include <random>
 
 #include "fovea/fovea.hpp"
+#include "fovea/isa/native.hpp"
 #include "harness/kernels.hpp"
 #include "harness/pool.hpp"
 

@@ -58,12 +58,13 @@ struct Batch {
                            : Extents{1, heads, offsets.back(), features};
   }
   int64_t states() const { return slots.empty() ? sequences : 2 * sequences; }
-  int64_t slot(int64_t b) const { return slots.empty() ? b : slots.begin()[b]; }
+  int64_t slot(int64_t b) const { return slots.empty() ? b : fovea::Indices(slots)[b]; }
   int64_t tokens(int64_t b) const {
-    return offsets.empty() ? length : offsets.begin()[b + 1] - offsets.begin()[b];
+    return offsets.empty() ? length : fovea::Indices(offsets)[b + 1] - fovea::Indices(offsets)[b];
   }
   Place place(int64_t b, int64_t head, int64_t token) const {
-    return offsets.empty() ? Place{b, head, token} : Place{0, head, offsets.begin()[b] + token};
+    return offsets.empty() ? Place{b, head, token}
+                           : Place{0, head, fovea::Indices(offsets)[b] + token};
   }
   template <class Options>
   void describe(Options& options) const {
