@@ -70,7 +70,8 @@ struct Call {
       s.push_back(initial.extents().feature > 0 ? initial.get({b, head, d})
                                                 : start.state.get({batch.slot(b), head, d}));
     const auto expect_state = [&](Buffer Outputs::*tensor, int64_t entry) {
-      for (int64_t d = 0; d < n.key_dim; ++d) expect(tensor, {entry, head, d}, s.begin()[d]);
+      for (int64_t d = 0; d < n.key_dim; ++d)
+        expect(tensor, {entry, head, d}, s[static_cast<std::size_t>(d)]);
     };
     const int64_t readers = std::max<int64_t>(n.q_heads / n.v_heads, 1);
     const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(n.key_dim)));

@@ -50,8 +50,8 @@ FOVEA_INLINE auto look_ahead(Prefetcher& ahead) {
   // Nibbles, and bytes that become floats, are not bound by memory.
   constexpr bool from_memory = !F::has_codes || (Level == into_l1 && F::most_code == INT8_MAX);
   constexpr bool scouts = Isa::Tuning::scouts_pages && from_memory;
-  return Lookahead < ceil_div(bytes, 2 * cache_line), scouts ? into_l1 : Level,
-         scouts > (ahead, bytes);
+  constexpr int level = scouts ? into_l1 : Level;
+  return Lookahead<ceil_div(bytes, 2 * cache_line), level, scouts>(ahead, bytes);
 }
 
 }  // namespace fovea::detail::FOVEA_ABI

@@ -18,10 +18,11 @@ FOVEA_INLINE void add_bias(const Problem& p, const Task& task, const TileMask& m
                            const RowScores& scores) {
   mask.for_each_stretch(mask.partial(), {0, task.sequence.key_count}, [&](const Range& keys) {
     float bias[max_tile_keys + max_lanes];
+    const bool shared = bias_is_shared(p), by_head = bias_varies_by_head(p);
     for (Index i = 0, filled = -1; i < scores.rows; ++i) {
-      if (i == 0 || !bias_is_shared(p)) {
+      if (i == 0 || !shared) {
         const Row row = task.row(i);
-        if (row.token != filled || bias_varies_by_head(p))
+        if (row.token != filled || by_head)
           fill_bias<Isa>(p, task.sequence, row, keys, -infinity, bias);
         filled = row.token;
       }

@@ -21,9 +21,8 @@ struct Kernel<Isa, kernel::Flash> {
     const Index largest = even_block(rows, row_limit(p.shape)), most = min(largest, rows);
     // Long enough to repay a merge, and for a causal mask to leave the splits about equal.
     const Index least_keys = 4 * max(Products::tile_keys, s.q_len);
-    // A whole tile of wide heads, and the next, would push the rows out of L2.
-    const bool wide = p.shape.key_dim + (starts_with(p.k, p.v) ? 0 : p.shape.value_dim) > 640;
-    const Index tile = Products::tile_keys / (wide ? 2 : 1);
+    const Index features = p.shape.key_dim + (starts_with(p.k, p.v) ? 0 : p.shape.value_dim);
+    const Index tile = Products::tile_keys / (features > Tuning::whole_tile_features ? 2 : 1);
     const Splits splits = choose_splits(p, s, tile, tile, least_keys,
                                         p.shape.kv_heads * ceil_div(rows, largest), most);
     // Larger blocks convert each tile less often; smaller ones balance better.

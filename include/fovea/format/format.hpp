@@ -97,19 +97,19 @@ FOVEA_INLINE constexpr Index bytes_in(Index values) {
 }
 
 // half_at(0), half_at(1) and so on.
-template <class HalfAt, int... I>
-FOVEA_INLINE void copy_halves(f16* to, const HalfAt& half_at, std::integer_sequence<int, I...>) {
+template <class Isa, class HalfAt, int... I>
+FOVEA_INLINE VecOf<Isa> load_halves(const HalfAt& half_at, std::integer_sequence<int, I...>) {
   // Built in a register: a vector load would wait for small stores to reach the cache.
   using Halves FOVEA_VECTOR(2 * sizeof...(I)) = std::uint16_t;
   const Halves bits{half_at(I).bits...};
-  copy_bytes(to, &bits, sizeof bits);
+  f16 halves[Isa::lanes];
+  copy_bytes(halves, &bits, sizeof bits);
+  return Isa::load(halves);
 }
 
 template <class Isa, class HalfAt>
 FOVEA_INLINE VecOf<Isa> load_halves(const HalfAt& half_at) {
-  f16 halves[Isa::lanes];
-  copy_halves(halves, half_at, std::make_integer_sequence<int, Isa::lanes>{});
-  return Isa::load(halves);
+  return load_halves<Isa>(half_at, std::make_integer_sequence<int, Isa::lanes>{});
 }
 
 template <class Isa>

@@ -6,8 +6,9 @@
 
 namespace fovea::detail::FOVEA_ABI {
 
-// Turns scores into ranks, which are the bits of floats, and fills their last vector up with 0.
-// They order as the scores do, with the two zeros equal. A NaN comes first, so that it is not lost.
+// A rank is an unsigned integer that orders as its score does, with the two zeros equal and a NaN
+// highest, so that it is not lost. Ranks travel in floats' bits, since those are the ISA's vectors.
+// This turns scores into ranks, and fills their last vector up with 0.
 template <class Isa>
 void to_ranks(float* x, Index count) {
   const auto rank = [](auto bits) FOVEA_LAMBDA {

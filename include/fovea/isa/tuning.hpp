@@ -11,6 +11,8 @@ struct BaseTuning {
   static constexpr int panel_vectors = 2, fma_sums = 8, dot_sums = 8;
   // A panel's scores stay in L1 beside its queries.
   static constexpr Index flash_tile_keys = 128;
+  // Of K and V together. Above it a tile is halved, or it and the next push the rows out of L2.
+  static constexpr Index whole_tile_features = 640;
   // A row block's queries and accumulators, with a tile each of K and V, fit a 512 KiB L2.
   static constexpr Index flash_block_bytes = Index{288} * 1024;
   // Panels in a block, whatever that allows: to repay converting a tile, and so that its queries

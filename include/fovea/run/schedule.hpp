@@ -150,21 +150,23 @@ class Schedule {
     claim();
     for (Index index = 0; index < p.sequences; ++index) {
       const Sequence s = sequence_of(p, index);
-      const bool selects = p.selection.entries.given, attends = s.q_len > 0 && !is_empty(p.out);
-      const auto part_at = [&](Index token) { return selects ? query_of(p, s, token) : s; };
-      const Index team = attends ? blocking_of_(job_, part_at(0)).groups : p.shape.kv_heads;
+      Index team = p.shape.kv_heads;
+      for_each_part(s, [&](const Sequence& first) {
+        team = blocking_of_(job_, first).groups;
+        return false;
+      });
       for (Index head = 0; head < p.shape.kv_heads; head += team) {
         if (unit++ != own) continue;
         const Range heads{head, min(head + team, p.shape.kv_heads)};
         clear_mass(index, heads);
-        for (Index token = 0; attends && token < s.q_len; token += selects ? 1 : s.q_len) {
-          const Sequence part = part_at(token);
+        for_each_part(s, [&](const Sequence& part) {
           const Blocking b = blocking_of_(job_, part);
           for (Index end = part.q_len * b.group, row = 0; end > 0; end = row) {
             row = round_down(end - 1, b.rows);
             visit(Task{part, b.group, heads, {row, end}, b.splits, {0, b.splits.count}});
           }
-        }
+          return true;
+        });
         claim();
       }
     }
@@ -179,17 +181,25 @@ class Schedule {
     }
   }
 
-  // Stops when `visit` returns false.
+  // With a selection, each query is a sequence of its own. Both stop when `visit` returns false.
+  template <class Visit>
+  bool for_each_part(const Sequence& s, const Visit& visit) const {
+    const Problem& p = job_.problem;
+    const bool selects = p.selection.entries.given;
+    for (Index token = 0; token < s.q_len && !is_empty(p.out); token += selects ? 1 : s.q_len) {
+      if (!visit(selects ? query_of(p, s, token) : s)) return false;
+    }
+    return true;
+  }
+
   template <class Visit>
   void for_each_sequence(const Visit& visit) const {
     const Problem& p = job_.problem;
+    const auto visit_tasks = [&](const Sequence& part) {
+      return visit(SequenceTasks(p, part, blocking_of_(job_, part)));
+    };
     for (Index index = 0; index < p.sequences && !is_empty(p.out); ++index) {
-      const Sequence s = sequence_of(p, index);
-      const bool selects = p.selection.entries.given;
-      for (Index token = 0; token < s.q_len; token += selects ? 1 : s.q_len) {
-        const Sequence part = selects ? query_of(p, s, token) : s;
-        if (!visit(SequenceTasks(p, part, blocking_of_(job_, part)))) return;
-      }
+      if (!for_each_part(sequence_of(p, index), visit_tasks)) return;
     }
   }
 

@@ -11,10 +11,10 @@ void read_dense_bias(const Problem& p, const Sequence& s, const Row& row, const 
                      float* bias) {
   using Vec = VecOf<Isa>;
   const Tensor& mask = p.dense.values;
-  const char* line = address(mask, s.q_batch, row.head, s.q_begin + row.token);
   fill_row<Isa>(bias + keys.size(), max_lanes, 0);
   s.slots.for_each_column_run(keys, [&](const Run& run) {
-    read_scalars<Isa>(mask.dtype, line + bytes_of(mask.dtype, run.slot * mask.stride.feature),
+    read_scalars<Isa>(mask.dtype,
+                      address(mask, s.q_batch, row.head, s.q_begin + row.token, run.slot),
                       mask.stride.feature, run.count, bias + (run.key - keys.begin));
   });
   const Vec hidden = Isa::splat(-infinity);

@@ -13,7 +13,7 @@ class WeightsRow {
   WeightsRow(const Problem& p, const Sequence& s, const Row& row)
       : to_(p.weights),
         s_(s),
-        first_(address(to_, s.q_batch, row.head, s.q_begin + row.token)),
+        row_(row),
         no_key_(p.weights_stage == WeightsStage::softmax ? 0 : -infinity) {}
 
   // For the columns that will be skipped, or that hold no key.
@@ -39,13 +39,13 @@ class WeightsRow {
  private:
   void put(const float* values, Index column, Index count) const {
     write_scalars<Isa>(values, count, to_.dtype,
-                       first_ + bytes_of(to_.dtype, column * to_.stride.feature),
+                       address(to_, s_.q_batch, row_.head, s_.q_begin + row_.token, column),
                        to_.stride.feature);
   }
 
   const Tensor& to_;
   const Sequence& s_;
-  char* first_;
+  Row row_;
   float no_key_;
 };
 

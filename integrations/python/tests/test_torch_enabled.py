@@ -166,7 +166,7 @@ def test_bf16_prefill_is_left_to_amx(calls, monkeypatch):
 
 
 def test_one_wide_product_is_left_to_mkl(calls, monkeypatch):
-    monkeypatch.setattr(fovea.torch._aten, "_MKL_IS_TUNED", True)
+    monkeypatch.setattr(fovea.torch._kernel, "_MKL_IS_TUNED", True)
     x = torch.randn(1, 1, 256, 512)
     assert torch.equal(inside(x, x, x), stock(x, x, x))
     inside(x, x, x, is_causal=True)

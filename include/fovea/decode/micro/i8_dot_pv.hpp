@@ -51,7 +51,7 @@ struct I8DotPv : I8Dot<Isa, F> {
       for (Index i = 0; i < x.count; ++i)
         filled[r * score_pitch + i] = (inexact >> r & 1U) != 0 ? x.scores[r * score_pitch + i] : 0;
     }
-    x.scores = filled;
+    x.scores = filled;  // past the blocks, whose scratch this product may now overwrite
     F32RowsPv<Isa, F>::template multiply<Rows>(x, ahead);
   }
 

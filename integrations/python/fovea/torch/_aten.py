@@ -13,10 +13,9 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from .. import Error, Mask, attention
-from ._kernel import CPU, FLOATS, is_faster_in_pytorch
+from ._kernel import FLOATS, is_faster_in_pytorch
 
 _CAUSAL = Mask.causal()
-_MKL_IS_TUNED = torch.backends.mkl.is_available() and "Intel" in CPU.get("cpu_name", "")
 _FEWEST_TOKENS = 32  # in a layer's sequence, to repay its steps in Python
 
 
@@ -33,7 +32,7 @@ def _attend(
 ) -> str | None:
     if query.dtype not in FLOATS or not query.dtype == key.dtype == value.dtype:
         return "dtype"
-    if is_faster_in_pytorch(query):
+    if is_faster_in_pytorch(query, unmasked=dense_mask is None and not is_causal):
         return "speed"
     try:
         attention(
@@ -70,10 +69,7 @@ def _flash(
         return "dropout"
     if not query.ndim == key.ndim == 4:
         return "shape"
-    batch, heads, q_len, dim = query.shape
-    is_plain_gemm = dim >= 512 and q_len >= 256 and attn_mask is None and not is_causal
-    if is_plain_gemm and _MKL_IS_TUNED and query.dtype == torch.float32:
-        return "speed"
+    batch, heads, q_len, _ = query.shape
     out = torch.empty_like(query)
     shape, strides = (batch, heads, q_len), (q_len * heads, 1, heads)
     lse = query.new_empty_strided(shape, strides, dtype=torch.float32)

@@ -21,9 +21,9 @@ FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 MAX_HEAD_DIM = 1024
 Result = tuple[Tensor, Tensor | None]
 
-CPU = torch.cpu.get_capabilities()
-_ON_AMX = {torch.bfloat16: CPU.get("amx_bf16"), torch.float16: CPU.get("amx_fp16")}
-_AMX_ROWS = 16
+_CPU = torch.cpu.get_capabilities()
+_ON_AMX = {torch.bfloat16: _CPU.get("amx_bf16"), torch.float16: _CPU.get("amx_fp16")}
+_MKL_IS_TUNED = torch.backends.mkl.is_available() and "Intel" in _CPU.get("cpu_name", "")
 
 
 class Options(NamedTuple):
@@ -47,9 +47,12 @@ def leave(reason: str) -> None:
     fallbacks[reason] += 1
 
 
-def is_faster_in_pytorch(query: Tensor) -> bool:
-    """PyTorch has AMX kernels and Fovea has none. They pay once the queries fill a tile."""
-    return bool(_ON_AMX.get(query.dtype)) and query.shape[2] >= _AMX_ROWS
+def is_faster_in_pytorch(query: Tensor, unmasked: bool) -> bool:
+    _, _, q_len, dim = query.shape
+    if _ON_AMX.get(query.dtype):  # which Fovea lacks, and which pays once the queries fill a tile
+        return q_len >= 16
+    is_plain_gemm = unmasked and dim >= 512 and q_len >= 256
+    return is_plain_gemm and _MKL_IS_TUNED and query.dtype == torch.float32
 
 
 def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:

@@ -114,7 +114,8 @@ def attend(
             return _in_pytorch(options, *tensors)
         out, weights = torch.ops.fovea.attention(*tensors, *options)
         return out, weights if options.weights else None
-    if is_faster_in_pytorch(query) and options.kernel == "auto" and suits_sdpa(options, sinks):
+    is_slower = is_faster_in_pytorch(query, unmasked=mask is None and options.rule == EVERYTHING)
+    if is_slower and options.kernel == "auto" and suits_sdpa(options, sinks):
         needs_no_mask = mask is None and (options.rule, options.q_pos) == (CAUSAL, 0)
         if (needs_no_mask or options.rule == EVERYTHING) and key.shape[3] == value.shape[3]:
             leave("speed")
