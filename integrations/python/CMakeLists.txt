@@ -6,7 +6,8 @@ if(missing)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_DOMAIN fovea NOMINSIZE NB_SUPPRESS_WARNINGS src/linear.cpp src/module.cpp src/tensors.cpp src/threads.cpp)
+nanobind_add_module(_core NB_DOMAIN fovea NOMINSIZE NB_SUPPRESS_WARNINGS
+                    src/aten.cpp src/linear.cpp src/module.cpp src/tensors.cpp src/threads.cpp)
 target_link_libraries(_core PRIVATE fovea::dispatch ${CMAKE_DL_LIBS})
 
 find_package(OpenMP COMPONENTS CXX)

@@ -358,3 +358,16 @@ def cache_formats() -> list[str]:
 
 def format_info(name: str) -> FormatInfo:
     """The facts of one of `cache_formats()`."""
+
+def _aten_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    out: Any,
+    lse: Any,
+    mask: Any,
+    is_causal: bool,
+    scale: float | None,
+    fast: bool,
+    threads: int,
+) -> None: ...

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "aten.hpp"
 #include "errors.hpp"
 #include "fovea/fovea.hpp"
 #include "linear.hpp"
@@ -69,13 +70,6 @@ Precision precision_named(const std::string& name) {
   throw Error("precision is '" + name + "'; expected exact or fast");
 }
 
-// Waking a team takes longer than so few multiplies.
-bool is_tiny(const AnyView& q, const Cache& cache, const OwnedAddressing* addressing) {
-  auto multiplies = static_cast<double>(detail::lower(cache.k.codes).extent.token);
-  for (int axis = 0; axis < 4; ++axis) multiplies *= static_cast<double>(q.extents()[axis]);
-  return addressing == nullptr && multiplies < 1 << 16;
-}
-
 // Runs the call, or only describes it.
 template <bool Describes>
 nb::object py_attention(handle q, handle k, handle v, handle out, std::optional<int64_t> kv_len,
@@ -121,7 +115,8 @@ nb::object py_attention(handle q, handle k, handle v, handle out, std::optional<
   const Cache cache = cache_of(in, k, v, addressing, addressing == nullptr ? batch : 1);
   const auto plan_for = kernel_named(kernel);
   const bool is_valid = threads.value_or(1) >= 1 && threads.value_or(1) <= detail::max_workers;
-  if (is_valid && is_tiny(queries.codes, cache, addressing)) threads = 1;
+  const int64_t slots = detail::lower(cache.k.codes).extent.token;
+  if (is_valid && addressing == nullptr && is_tiny(queries.codes, slots)) threads = 1;
   std::string said;
   without_gil([&] {
     const Threads team(Describes ? 1 : threads);
@@ -353,4 +348,5 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param)
   fovea::python::bind_formats(m);
   fovea::python::bind_functions(m);
   fovea::python::bind_linear(m);
+  fovea::python::bind_aten(m);
 }

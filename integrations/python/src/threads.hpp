@@ -8,11 +8,19 @@
 #include <optional>
 
 #include "fovea/run/executors.hpp"
+#include "fovea/tensor/view.hpp"
 
 namespace fovea::python {
 
 // Call once, when the module is loaded.
 void watch_forks();
+
+// Whether waking a team would take longer than this attention.
+inline bool is_tiny(const AnyView& q, std::int64_t keys) {
+  auto multiplies = static_cast<double>(keys);
+  for (int axis = 0; axis < 4; ++axis) multiplies *= static_cast<double>(q.extents()[axis]);
+  return multiplies < 1 << 16;
+}
 
 #ifdef _OPENMP
 

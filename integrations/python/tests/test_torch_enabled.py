@@ -173,9 +173,16 @@ def test_one_wide_product_is_left_to_mkl(calls, monkeypatch):
     assert (calls, fallbacks) == ({"fovea": 1, "pytorch": 1}, {"speed": 1})
 
 
+def test_a_call_that_is_left_for_speed_has_stock_strides(calls, monkeypatch):
+    monkeypatch.setattr(fovea.torch._kernel, "_ON_AMX", {torch.bfloat16: True})
+    x = torch.randn(2, 1, 2, 64, 16).bfloat16()
+    assert ours(x, x, x).stride() == stock(x, x, x).stride()
+    assert (calls, fallbacks) == ({"pytorch": 1}, {"speed": 1})
+
+
 def test_a_thread_has_its_own_precision(monkeypatch):
     seen, pool = [], ThreadPoolExecutor()
-    monkeypatch.setattr(fovea.torch._aten, "attention", lambda *_, **o: seen.append(o["precision"]))
+    monkeypatch.setattr(fovea.torch._aten, "_aten_attention", lambda *given: seen.append(given[-2]))
     with enabled("fast"):
         for function in (stock, inside, ours):
             function(*qkv())
@@ -183,6 +190,6 @@ def test_a_thread_has_its_own_precision(monkeypatch):
         with enabled():
             pool.submit(stock, *qkv()).result()
     ours(*qkv())
-    assert seen == ["fast", "exact", "fast", "fast", "exact", "exact"]
+    assert seen == [True, False, True, True, False, False]  # whether it was fast
     with pytest.raises(ValueError, match="exact or fast"), enabled("Fast"):
         pass

@@ -205,6 +205,8 @@ def test_one_tensor_as_all_three_and_a_negative_bit():
     assert_close(*(gradients(f(x, x, x), [x]) for f in (ours, stock)))
     x = x.detach()
     assert_close(ours(x, torch._neg_view(-x), x), stock(x, x, x))
+    arguments = x, x, x, torch.randn(5, 5)
+    assert_close(inside(*(torch._neg_view(-y) for y in arguments)), stock(*arguments))
 
 
 @pytest.mark.parametrize(

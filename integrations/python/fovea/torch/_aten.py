@@ -5,17 +5,15 @@ Each returns its result, or the reason to leave the call to PyTorch.
 """
 
 from collections.abc import Callable
-from math import inf, nan
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from .. import Error, Mask, attention
+from .._core import Error, _aten_attention
 from ._kernel import FLOATS, is_faster_in_pytorch
 
-_CAUSAL = Mask.causal()
 _FEWEST_TOKENS = 32  # in a layer's sequence, to repay its steps in Python
 
 
@@ -30,25 +28,13 @@ def _attend(
     scale: float | None = None,
     lse: Tensor | None = None,
 ) -> str | None:
-    if query.dtype not in FLOATS or not query.dtype == key.dtype == value.dtype:
+    if not query.dtype == key.dtype == value.dtype in FLOATS:
         return "dtype"
-    if is_faster_in_pytorch(query, unmasked=dense_mask is None and not is_causal):
+    if is_faster_in_pytorch(query, dense_mask is None and not is_causal):
         return "speed"
     try:
-        attention(
-            query,
-            key,
-            value,
-            out,
-            kv_len=key.shape[2],
-            q_pos=0,
-            scale=scale,
-            mask=_CAUSAL if is_causal else None,
-            dense_mask=dense_mask,
-            lse=lse,
-            threads=torch.get_num_threads(),
-            precision=precision,
-        )
+        fast, threads = precision == "fast", torch.get_num_threads()
+        _aten_attention(query, key, value, out, lse, dense_mask, is_causal, scale, fast, threads)
     except (Error, TypeError) as error:
         return "scale" if str(error).startswith("scale") else "shape"
     return None
@@ -67,17 +53,13 @@ def _flash(
 ) -> tuple[Tensor, Tensor] | str:
     if dropout_p:
         return "dropout"
-    if not query.ndim == key.ndim == 4:
+    if query.ndim != 4:
         return "shape"
     batch, heads, q_len, _ = query.shape
     out = torch.empty_like(query)
     shape, strides = (batch, heads, q_len), (q_len * heads, 1, heads)
     lse = query.new_empty_strided(shape, strides, dtype=torch.float32)
-    if attn_mask is not None and attn_mask.shape[-1] == 1:
-        attn_mask = attn_mask.expand(*attn_mask.shape[:-1], key.shape[2])
     reason = _attend(precision, query, key, value, out, attn_mask, is_causal, scale, lse)
-    if attn_mask is not None and reason is None:
-        lse.nan_to_num_(nan, inf, 0)  # the backward kernel subtracts it from a row of -inf
     return reason or (out, lse)
 
 

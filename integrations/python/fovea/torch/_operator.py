@@ -95,7 +95,8 @@ def is_watched(*tensors: torch.Tensor | None) -> bool:
 
 def _in_pytorch(options: Options, *tensors: Any) -> Result:
     out, *weights = recompute(options, *tensors)
-    return out.transpose(1, 2).contiguous().transpose(1, 2), weights[0] if weights else None
+    axes = (0, 2, 1, 3) if options.order == "BSHD" else (0, 1, 2, 3)
+    return out.permute(axes).contiguous().permute(axes), weights[0] if weights else None
 
 
 def attend(

@@ -35,9 +35,10 @@ def precision_now() -> str:
 
 def _in_front_of(stock: Any, serve: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if _precisions or thread.asks:
+        if asks := thread.asks:
             thread.answered = True
-            result = serve(thread.asks or precision_now(), *args, **kwargs)
+        if asks or _precisions:
+            result = serve(asks or precision_now(), *args, **kwargs)
             if not isinstance(result, str):
                 calls["fovea"] += 1
                 return result
