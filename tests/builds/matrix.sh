@@ -32,6 +32,21 @@ new() {
     -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath,$newest/lib"
 }
 
+# The whole suite under Clang, and the lines of the headers that it never ran on this CPU. Its counters
+# keep a few loops from being unrolled.
+coverage() {
+  need llvm-14
+  local out=$PWD/build/matrix/coverage
+  rm -rf "$out/profiles"
+  LLVM_PROFILE_FILE=$out/profiles/%2m.profraw FOVEA_SWEEP_PERCENT=100 old_clang coverage 17 "-fprofile-instr-generate -fcoverage-mapping" \
+    -DFOVEA_TEST_SLICE=OFF -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DFOVEA_DISPATCH_OPTIMIZATION=-Wno-pass-failed -DFOVEA_DISPATCH_ONLY="avx2;avx512_vnni"
+  llvm-profdata-14 merge "$out"/profiles/* -o "$out/all.profdata"
+  llvm-cov-14 export -format=lcov -instr-profile="$out/all.profdata" "$out/tests/fovea_tests" -object="$out/tests/cuda/fovea_cuda_twin_tests" include |
+    awk -F '[:,]' '$1 == "SF" { file = $2 } $1 == "DA" { ++lines; if ($3 == 0) { print file ":" $2; ++missed } }
+                   END { print missed + 0 " of " lines " lines never ran" }' | tee "$out/missed.txt" | tail -n 1
+  echo "they are listed in $out/missed.txt"
+}
+
 strict=(-std=c++17 -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Werror -march=native -Iinclude -isystem /usr/include/eigen3)
 
 headers() {
@@ -61,7 +76,7 @@ budget() {
 
 rows=("$@")
 [[ ${1:-} != --quick ]] || rows=(clang14-sanitize warnings budget)
-((${#rows[@]})) || rows=(gcc12-lean gcc12-fast-math clang14-fast-math clang14-sanitize clang14-tsan gcc-newest clang-newest headers warnings budget)
+((${#rows[@]})) || rows=(gcc12-lean gcc12-fast-math clang14-fast-math clang14-sanitize clang14-tsan gcc-newest clang-newest coverage headers warnings budget)
 
 for name in "${rows[@]}"; do
   say "matrix: $name"
@@ -78,7 +93,7 @@ for name in "${rows[@]}"; do
     clang14-tsan) old_clang "$name" 20 -fsanitize=thread -DFOVEA_WITH_OPENMP=OFF -DFOVEA_WITH_SLEEF=OFF ;;
     gcc-newest) new g++ "$name" 23 "" ;;
     clang-newest) new clang++ "$name" 23 "" ;;
-    headers | warnings | budget) $name ;;
+    coverage | headers | warnings | budget) $name ;;
     *) die "there is no row called $name" ;;
   esac
 done

@@ -89,7 +89,7 @@ struct FormatTable;
 
 template <int... I>
 struct FormatTable<std::integer_sequence<int, I...>> {
-  static constexpr FormatRow rows[] = {
+  static constexpr FormatRow rows[sizeof...(I)] = {
       {FormatAt<I>::name, FormatAt<I>::roles, __builtin_ctz(FormatAt<I>::block),
        sizeof(typename FormatAt<I>::Element), FormatAt<I>::has_codes, FormatAt<I>::has_offsets,
        FormatAt<I>::token_scales, FormatAt<I>::read_as, FormatAt<I>::unit, FormatAt<I>::limit}...};

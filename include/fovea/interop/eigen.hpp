@@ -54,12 +54,11 @@ auto view_of(Matrix&& matrix, Eigen::Index heads = 1) {
 template <class L, class Tensor>
 auto view_of(Tensor& tensor) {
   static_assert(Tensor::NumIndices == 4, "Fovea views tensors of rank 4.");
-  const auto n = [&](int axis) { return tensor.dimension(axis); };
-  const Dims extents{n(0), n(1), n(2), n(3)};
+  const Dims n{tensor.dimension(0), tensor.dimension(1), tensor.dimension(2), tensor.dimension(3)};
   const bool row_major = int{Tensor::Layout} == int{Eigen::RowMajor};
   return view<L>(
-      detail::elements_of(tensor), extents,
-      row_major ? detail::packed_strides(extents) : Dims{1, n(0), n(0) * n(1), n(0) * n(1) * n(2)});
+      detail::elements_of(tensor), n,
+      row_major ? detail::packed_strides(n) : Dims{1, n[0], n[0] * n[1], n[0] * n[1] * n[2]});
 }
 
 }  // namespace FOVEA_ABI
