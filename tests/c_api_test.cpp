@@ -153,6 +153,34 @@ TEST(CApi, SelectsKeysInPages) {
             static_cast<int>(fovea::StatusCode::workspace_too_small));
 }
 
+TEST(CApi, AppendsAtSlotsAndAtRaggedPositions) {
+  const float values[] = {1, 2, 3};
+  const int32_t slots[] = {5, -1, 0}, positions[] = {2, 0}, offsets[] = {0, 1, 3};
+  std::vector<float> stored(6);
+  fovea_cache cache{};
+  cache.k.values = fovea_packed_view(stored.data(), FOVEA_F32, FOVEA_BSHD, 1, 6, 1, 1);
+  const fovea_tensor source{fovea_packed_view(values, FOVEA_F32, FOVEA_BSHD, 1, 3, 1, 1), {}, {}};
+  fovea_destination where{};
+  where.slots = {slots, 3, false};
+  EXPECT_STREQ(fovea_append_tensor(&cache, &source, &where).message, "ok");
+  EXPECT_EQ(stored, (std::vector<float>{3, 0, 0, 0, 0, 1}));
+  cache.k.values = fovea_packed_view(stored.data(), FOVEA_F32, FOVEA_BSHD, 2, 3, 1, 1);
+  where = {0, {positions, 2, false}, {offsets, 3, false}, {}, FOVEA_REFUSE};
+  EXPECT_STREQ(fovea_append_tensor(&cache, &source, &where).message, "ok");
+  EXPECT_EQ(stored, (std::vector<float>{3, 0, 1, 2, 3, 1}));
+}
+
+TEST(CApi, RefusesNullStructsAndUnknownNames) {
+  char text[8];
+  for (const fovea_status& status :
+       {fovea_describe(nullptr, nullptr, nullptr, nullptr, 0, text, sizeof text),
+        fovea_select_keys(nullptr, nullptr, nullptr, nullptr, nullptr, nullptr),
+        fovea_causal_conv(nullptr, nullptr, nullptr, nullptr, nullptr, nullptr),
+        fovea_block_map_build(nullptr, nullptr)})
+    EXPECT_EQ(status.code, static_cast<int>(fovea::StatusCode::null_pointer)) << status.message;
+  EXPECT_NE(fovea_cap_isa("abacus").code, 0);
+}
+
 TEST(CApi, AppendsToOneTensorAndSaturatesOnlyIfAsked) {
   const float value = 7e4F;
   fovea::f16 stored[2] = {};

@@ -90,6 +90,7 @@ TEST(CopySlots, RefusesWhatWouldLoseDataAndWritesNothing) {
   EXPECT_EQ(copy(bare, {1, 4}, {0, 1}).code(), Code::bad_index);
   EXPECT_EQ(copy(bare, {1, 2}, {0, -2}).code(), Code::bad_index);
   EXPECT_EQ(copy(bare, Slots{1}, {0, 1}).code(), Code::bad_shape);
+  EXPECT_EQ(fovea::copy_slots(bare, {}, {}).code(), Code::null_pointer);
   EXPECT_EQ(copy(fovea::View<fovea::BSHD, const fovea::fp8_e4m3>(bare), Slots{1}, Slots{0}).code(),
             Code::read_only);
   EXPECT_EQ(copy(scaled, {1, 2}, {0, 1}).code(), Code::unsupported);

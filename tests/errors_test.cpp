@@ -70,6 +70,26 @@ TEST_F(BadCall, TheValidCallPasses) {
   EXPECT_STREQ(fovea::attention(q, cache, out, options).message(), "ok");
 }
 
+TEST_F(BadCall, WeightsThatCannotBeWritten) {
+  const Buffer weights({}, {2, 4, 3, 20});
+  options.weights = weights.view();
+  const fovea::Plan gqa =
+      fovea::detail::make_plan(gqa_engine().backend, q, cache, out, options, 1, fovea::Phases::two);
+  EXPECT_EQ(gqa.status().code(), Code::unsupported);
+  options.weights_stage = static_cast<fovea::WeightsStage>(9);
+  expect_refused(Code::bad_option, "weights_stage is 9");
+  const int32_t first = 0;
+  options.weights = weights.view();
+  options.weights_stage = fovea::WeightsStage::scaled;
+  options.selection = fovea::view<fovea::BHSD>(&first, {2, 1, 3, 1}, {0, 0, 0, 0});
+  expect_refused(Code::unsupported, "leaves other keys unread");
+}
+
+TEST_F(BadCall, PagesWithoutATable) {
+  cache.addressing = Addressing::paged({}, 1);
+  expect_refused(Code::null_pointer, "index array is not given");
+}
+
 TEST_F(BadCall, Shapes) {
   q.codes = reshaped(q.codes, {2, 3, 3, 32});
   expect_refused(Code::bad_shape, "q has 3 heads and the cache 2");

@@ -262,6 +262,12 @@ TEST(LinearAttention, ABadCallIsNamedAndWritesNothing) {
   refused("initial_state", [](Call& c) { c.initial = Buffer({}, {2, 2, 8, 8}); });
   refused("snapshots", [](Call& c) { c.start.snapshots = Buffer({}, {1, 2, 8, 7}); });
   refused("scale is inf", [](Call& c) { c.options.scale = INFINITY; });
+  refused("head_order is 2", [](Call& c) { c.options.head_order = static_cast<HeadOrder>(2); });
+  refused("expected 1, to match q_offsets", [](Call& c) {
+    for (Buffer* x : {&c.q, &c.k, &c.v, &c.start.out}) *x = Buffer({}, {2, 2, 4, 8});
+    c.log_decay = c.beta = {};
+    c.batch.offsets = {0, 4};
+  });
   refused("state_indices[0] is 1", [](Call& c) { c.batch.slots = {1}; });
   refused("q_offsets", [](Call& c) { c.batch.offsets = {0, 5}; });
   refused("0 again", [](Call& c) {
