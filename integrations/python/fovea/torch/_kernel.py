@@ -50,7 +50,7 @@ def leave(reason: str) -> None:
 def is_faster_in_pytorch(query: Tensor, unmasked: bool) -> bool:
     _, _, q_len, dim = query.shape
     if _ON_AMX.get(query.dtype):  # which Fovea lacks, and which pays once the queries fill a tile
-        return q_len >= 16
+        return bool(q_len >= 16)
     is_plain_gemm = unmasked and dim >= 512 and q_len >= 256
     return is_plain_gemm and _MKL_IS_TUNED and query.dtype == torch.float32
 
