@@ -8,7 +8,9 @@
 #include "fovea/fovea.h"
 #include "fovea/fovea.hpp"
 
+/// @cond
 struct fovea_block_map : fovea::BlockMap {};
+/// @endcond
 
 namespace fovea::detail::c_api {
 
