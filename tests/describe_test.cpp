@@ -49,8 +49,7 @@ struct Arm : detail::Portable<4> {
 };
 
 // A cell for each CPU, on a large head-major call.
-template <template <class, class> class Qk, template <class, class> class Pv, class F,
-          class... Isas>
+template <template <class...> class Qk, template <class...> class Pv, class F, class... Isas>
 std::string cells() {
   std::string text;
   const auto add = [&text](auto table, const char* after) {
@@ -62,7 +61,7 @@ std::string cells() {
 }
 
 // Formats with the same products share a row.
-template <template <class, class> class Qk, template <class, class> class Pv>
+template <template <class...> class Qk, template <class...> class Pv>
 std::string rows_of(const std::string& kernel) {
   std::map<std::string, std::string> formats;
   detail::for_each_format<detail::as_cache>([&](auto format) {

@@ -41,19 +41,18 @@ struct Indexing {
 
   // On a dirty, unaligned workspace of exactly the reported size.
   void run(const fovea::detail::KernelTable& isa, int workers) {
-    fovea::Shape shape = fovea::detail::contents_of(s.plan(gqa_engine())).job.problem.shape;
+    fovea::Shape shape = fovea::detail::contents_of(s.plan(gqa_engine())).problem.shape;
     shape.value_dim = 0;
-    const std::size_t size =
-        fovea::detail::workspace_bytes(isa.indexer.worker_bytes(shape), workers);
+    const std::size_t size = fovea::detail::max_workspace_size(isa.indexer, shape, workers);
     std::vector<char> memory(size + 1, -1);
     selection.fill_bytes(0x55);
     const LastWorkerFirst executor{workers};
-    fovea::detail::IndexerPlan plan(isa.indexer, fovea::detail::lower_operand(s.q.scaled()),
-                                    weights.view(), fovea::detail::lower_operand(s.k.scaled()),
-                                    selects ? selection.view() : fovea::AnyView{}, options,
-                                    workers);
-    const fovea::Workspace workspace{memory.data() + 1, size};
-    ASSERT_STREQ(fovea::detail::execute(plan, executor, &workspace).message(), "ok");
+    const auto problem =
+        fovea::detail::lower_indexer(fovea::detail::lower_operand(s.q.scaled()), weights.view(),
+                                     fovea::detail::lower_operand(s.k.scaled()),
+                                     selects ? selection.view() : fovea::AnyView{}, options);
+    const auto plan = fovea::detail::make_plan(isa.indexer, problem, workers);
+    ASSERT_STREQ(plan.execute(executor, {memory.data() + 1, size}).message(), "ok");
   }
 
   fovea::Status call() const {
@@ -123,8 +122,7 @@ TEST(Indexer, WritesItsScoresWithOrWithoutASelection) {
   for (unsigned seed = 0; seed < sweep_size(40) && !HasFailure(); ++seed) {
     Indexing call(random_scenario(810000 + seed, for_the_indexer), seed % 3 == 0 ? 5000 : 3);
     const auto expected = call.expected_scores();
-    const int64_t columns =
-        fovea::detail::contents_of(call.s.plan(gqa_engine())).job.problem.columns;
+    const int64_t columns = fovea::detail::contents_of(call.s.plan(gqa_engine())).problem.columns;
     Buffer scores({DType::f32, call.s.spec.q.layout, call.s.spec.q.spacing},
                   {call.s.q.extents().batch, call.s.spec.kv_heads, call.s.q.extents().token,
                    columns + seed % 4});

@@ -102,7 +102,7 @@ void expect_even_shares(const Scenario& s, const Engine& engine) {
   std::vector<char> memory = memory_for(plan);
   std::vector<int64_t> pairs(4);
   for (int worker = 0; worker < 4; ++worker) {
-    fovea::detail::contents_of(plan).job.problem.pairs_computed = pairs.data() + worker;
+    fovea::detail::contents_of(plan).problem.pairs_computed = pairs.data() + worker;
     ASSERT_TRUE(plan.run(worker, {memory.data(), memory.size()}).ok());
   }
   const auto [least, most] = std::minmax_element(pairs.begin(), pairs.end());
@@ -150,7 +150,7 @@ TEST(Plans, SkipTheKeysBetweenQueriesThatAreFarApart) {
                                       fovea::view<fovea::BHSD>(out, {1, 1, 2, 1}), options, 1);
   std::vector<char> memory = memory_for(plan);
   int64_t pairs = 0;
-  fovea::detail::contents_of(plan).job.problem.pairs_computed = &pairs;
+  fovea::detail::contents_of(plan).problem.pairs_computed = &pairs;
   ASSERT_TRUE(plan.run(0, {memory.data(), memory.size()}).ok());
   EXPECT_EQ(pairs, 2 * 256);
 }

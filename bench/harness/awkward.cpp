@@ -47,7 +47,7 @@ struct Call {
         cache, fovea::view<BHSD>(out.data(), extents), options, executor().workers(),
         fovea::Phases::two);
     const Executor threads = executor();
-    require(fovea::detail::execute(fovea::detail::contents_of(plan), threads));
+    require(plan.execute(threads));
   }
 
   // Hides each key with this chance.

@@ -91,9 +91,9 @@ class Call {
   // What fovea::attention does, the allocation of its workspace included.
   void attend(const Cache& cache) const {
     fovea::Plan made = plan(cache);
-    fovea::detail::contents_of(made).job.problem.visit_hidden = c_.visit_hidden;
+    fovea::detail::contents_of(made).problem.visit_hidden = c_.visit_hidden;
     Executor threads = executor();
-    require(fovea::detail::execute(fovea::detail::contents_of(made), threads));
+    require(made.execute(threads));
   }
 
   void write(const Cache& cache, const AnyView& k, const AnyView& v, int64_t position) const {

@@ -6,8 +6,8 @@ namespace bench {
 
 using fovea::detail::BackendOf;
 
-Kernel gemm_kernel() { return {"Gemm", BackendOf<fovea::kernel::Gemm>::get<void, void>()}; }
-Kernel gqa_kernel() { return {"Gqa", BackendOf<fovea::kernel::Gqa>::get<void, void>()}; }
+Kernel gemm_kernel() { return {"Gemm", BackendOf<fovea::kernel::Gemm>::get()}; }
+Kernel gqa_kernel() { return {"Gqa", BackendOf<fovea::kernel::Gqa>::get()}; }
 
 double plain_eigen_gemm() {
   constexpr int size = 2048;

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "fovea/run/state_plan.hpp"
+#include "fovea/run/plan.hpp"
 #include "harness/linear_shape.hpp"
 
 namespace bench {

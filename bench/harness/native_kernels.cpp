@@ -6,9 +6,9 @@ namespace bench {
 
 using fovea::detail::BackendOf;
 
-Kernel auto_kernel() { return {"Auto", BackendOf<fovea::kernel::Auto>::get<void, void>()}; }
-Kernel flash_kernel() { return {"Flash", BackendOf<fovea::kernel::Flash>::get<void, void>()}; }
-Kernel decode_kernel() { return {"Decode", BackendOf<fovea::kernel::Decode>::get<void, void>()}; }
+Kernel auto_kernel() { return {"Auto", BackendOf<fovea::kernel::Auto>::get()}; }
+Kernel flash_kernel() { return {"Flash", BackendOf<fovea::kernel::Flash>::get()}; }
+Kernel decode_kernel() { return {"Decode", BackendOf<fovea::kernel::Decode>::get()}; }
 
 const char* native_isa() { return fovea::isa_name(); }
 

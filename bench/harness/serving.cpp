@@ -46,7 +46,7 @@ class Server {
         cache(fovea::Addressing::paged({next_pages(sequences), sequences * width}, width)),
         fovea::view<BHSD>(pool_of_outputs(size), extents), options, threads.workers(),
         fovea::Phases::two);
-    require(fovea::detail::execute(fovea::detail::contents_of(plan), threads));
+    require(plan.execute(threads));
   }
 
   // Both lists are of positions in one sequence.

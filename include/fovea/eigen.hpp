@@ -12,20 +12,17 @@
 namespace fovea {
 namespace detail::FOVEA_ABI {
 
-template <template <class, class> class Softmax, Writes Written>
+template <class K, class V, template <class, class> class Softmax, Writes Written>
 struct EigenBackend {
-  template <class K, class V>
-  static Backend get() {
-    return Worker<NativeIsa>::backend<GemmKernel<NativeIsa, Softmax<NativeIsa, GemmMath>>, K, V>(
-        Written);
-  }
+  using Kernel = GemmKernel<NativeIsa, Softmax<NativeIsa, GemmMath>>;
+  static Backend get() { return Worker<NativeIsa>::backend<Kernel, K, V>(Written); }
 };
 
-template <>
-struct BackendOf<kernel::Gemm> : EigenBackend<GemmSoftmax, Writes::weights> {};
+template <class K, class V>
+struct BackendOf<kernel::Gemm, K, V> : EigenBackend<K, V, GemmSoftmax, Writes::weights> {};
 
-template <>
-struct BackendOf<kernel::Gqa> : EigenBackend<GqaSoftmax, Writes::neither> {};
+template <class K, class V>
+struct BackendOf<kernel::Gqa, K, V> : EigenBackend<K, V, GqaSoftmax, Writes::neither> {};
 
 }  // namespace detail::FOVEA_ABI
 

@@ -9,6 +9,8 @@
 #define FOVEA_CUDA_TWIN
 #define FOVEA_DEVICE inline
 #define FOVEA_DEVICE_UNROLL
+#define FOVEA_DEVICE_UNROLLED(i, count) \
+  for (int i = 0; i < (count); ++i)  // NOLINT(bugprone-macro-parentheses): `i` is a name.
 #define FOVEA_DEVICE_NO_UNROLL
 
 #include <array>

@@ -7,12 +7,8 @@ namespace support {
 using fovea::detail::BackendOf;
 using fovea::detail::NativeIsa;
 
-Engine gemm_engine() {
-  return {"Gemm", NativeIsa::name, BackendOf<fovea::kernel::Gemm>::get<void, void>()};
-}
+Engine gemm_engine() { return {"Gemm", NativeIsa::name, BackendOf<fovea::kernel::Gemm>::get()}; }
 
-Engine gqa_engine() {
-  return {"Gqa", NativeIsa::name, BackendOf<fovea::kernel::Gqa>::get<void, void>()};
-}
+Engine gqa_engine() { return {"Gqa", NativeIsa::name, BackendOf<fovea::kernel::Gqa>::get()}; }
 
 }  // namespace support

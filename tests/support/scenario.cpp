@@ -204,7 +204,7 @@ fovea::KVCacheView<Scaled, Scaled> Scenario::cache() const {
 fovea::Plan Scenario::plan(const Engine& engine, const RunMode& mode) const {
   fovea::Plan made = fovea::detail::make_plan(engine.backend, q.scaled(), cache(), out.view(),
                                               options(), mode.workers, mode.phases);
-  fovea::detail::contents_of(made).job.problem.visit_hidden |= mode.visit_hidden;
+  fovea::detail::contents_of(made).problem.visit_hidden |= mode.visit_hidden;
   return made;
 }
 
@@ -214,7 +214,7 @@ int64_t Scenario::run(const Engine& engine, const RunMode& mode) {
   fovea::Plan made = plan(engine, mode);
   EXPECT_STREQ(made.status().message(), "ok");
   int64_t pairs = 0;
-  fovea::detail::contents_of(made).job.problem.pairs_computed = &pairs;
+  fovea::detail::contents_of(made).problem.pairs_computed = &pairs;
   std::vector<unsigned char> memory(made.workspace_size() + 1, 0xff);
   const fovea::Workspace workspace{memory.data() + 1, made.workspace_size()};
   for (int i = mode.workers - 1; i >= 0; --i) EXPECT_TRUE(made.run(i, workspace).ok());
@@ -229,7 +229,7 @@ void attend(const Engine& engine, const Scaled& q, const fovea::KVCacheView<Scal
   fovea::Plan plan =
       fovea::detail::make_plan(engine.backend, q, cache, out, options, 1, fovea::Phases::two);
   fovea::Serial serial;
-  EXPECT_STREQ(fovea::detail::execute(fovea::detail::contents_of(plan), serial).message(), "ok");
+  EXPECT_STREQ(plan.execute(serial).message(), "ok");
 }
 
 std::vector<Values> results(const Scenario& scenario, int64_t sequence) {

@@ -7,11 +7,6 @@
 namespace fovea {
 namespace detail::FOVEA_ABI {
 
-template <class Source, class Target>
-WriterBackend writer_for() {
-  return Implementation::token_writer<ElementOf<Source>, ElementOf<Target>>();
-}
-
 // Their targets have been checked. Every check comes before the first write.
 inline void check_and_write(Status& status, const Write* writes, const WriterBackend* writers,
                             Index count, const AddressingRule& addressing,
@@ -56,7 +51,8 @@ Status append(const KVCacheView<K, V>& cache, const NewK& k, const NewV& v,
                           {"the new v", lower_operand(v), value_names, lower_operand(cache.v)}};
   const AddressingRule& rule = contents_of(cache.addressing);
   Status status;
-  const WriterBackend writers[] = {writer_for<NewK, K>(), writer_for<NewV, V>()};
+  const WriterBackend writers[] = {kernels<ElementOf<NewK>, ElementOf<K>>().writer,
+                                   kernels<ElementOf<NewV>, ElementOf<V>>().writer};
   if (check_cache(status, writes[0].to, writes[1].to, rule))
     check_and_write(status, writes, writers, 2, rule, contents_of(where), overflow);
   return status;
@@ -70,7 +66,7 @@ Status append(const Target& target, const Source& source, const Destination& whe
   using namespace detail;
   const Write write{"the source", lower_operand(source), target_names, lower_operand(target)};
   const AddressingRule& rule = contents_of(addressing);
-  const WriterBackend writer = writer_for<Source, Target>();
+  const WriterBackend writer = kernels<ElementOf<Source>, ElementOf<Target>>().writer;
   Status status;
   if (check_operand(status, write.names, write.to, cache_types,
                     copies_bare_codes(write.from, write.to)) &&

@@ -13,9 +13,8 @@ inline namespace FOVEA_ABI {
 template <class Kernel = kernel::Auto, class Q, class K, class V>
 Plan make_plan(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
                const Options& options, int workers = 1, Phases phases = Phases::two) {
-  const detail::Backend backend =
-      detail::BackendOf<Kernel>::template get<detail::ElementOf<K>, detail::ElementOf<V>>();
-  return detail::make_plan(backend, q, cache, out, options, workers, phases);
+  using Backend = detail::BackendOf<Kernel, detail::ElementOf<K>, detail::ElementOf<V>>;
+  return detail::make_plan(Backend::get(), q, cache, out, options, workers, phases);
 }
 
 /// Gives each query a weighted average of the values: `out = softmax(scale * q k^T + bias) v`.
@@ -31,20 +30,12 @@ Plan make_plan(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
 /// ScaledView. `options` needs at least a length. `Kernel` is a tag of fovea::kernel, and
 /// `executor` supplies the threads: Serial, OpenMP, or the engine's own.
 ///
-/// A query that sees no key gets zeros. On an error, nothing is written. The call allocates its own
-/// scratch memory.
+/// A query that sees no key gets zeros. On an error, nothing is written. Given a `workspace` of
+/// max_workspace_size() bytes, the call allocates nothing.
 template <class Kernel = kernel::Auto, class Q, class K, class V, class Executor = Serial>
 Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
-                 const Options& options, Executor&& executor = Serial{}) {
-  Plan plan = make_plan<Kernel>(q, cache, out, options, static_cast<int>(executor.workers()));
-  return detail::execute(detail::contents_of(plan), executor);
-}
-
-/// Attention in the caller's workspace, so that nothing is allocated. max_workspace_size() gives a
-/// size that is enough.
-template <class Kernel = kernel::Auto, class Q, class K, class V, class Executor>
-Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
-                 const Options& options, Executor&& executor, const Workspace& workspace) {
+                 const Options& options, Executor&& executor = Serial{},
+                 const Workspace& workspace = own_workspace) {
   return make_plan<Kernel>(q, cache, out, options, static_cast<int>(executor.workers()))
       .execute(executor, workspace);
 }
@@ -54,8 +45,7 @@ Status attention(const Q& q, const KVCacheView<K, V>& cache, const AnyView& out,
 /// if the shape or the number of workers is invalid.
 template <class Kernel = kernel::Auto>
 std::size_t max_workspace_size(const Shape& shape, int workers) {
-  return detail::max_workspace_size(detail::BackendOf<Kernel>::template get<float, float>(), shape,
-                                    workers);
+  return detail::max_workspace_size(detail::BackendOf<Kernel, float, float>::get(), shape, workers);
 }
 
 }  // namespace FOVEA_ABI

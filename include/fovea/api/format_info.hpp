@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "fovea/format/formats.hpp"
+#include "fovea/tensor/check_tensor.hpp"
 
 namespace fovea {
 
@@ -23,22 +23,13 @@ inline namespace FOVEA_ABI {
 constexpr FormatInfo format_info(DType type) {
   if (!detail::is_known(type)) return {type, name(type), 0, 0, false, false};
   const detail::FormatRow& row = detail::info_of(type);
-  return {type,
-          row.name,
-          std::int64_t{1} << row.block_shift,
-          row.element_bytes,
-          (row.roles & detail::as_cache) != 0,
-          row.token_scales};
+  const bool for_caches = (row.roles & detail::as_cache) != 0;
+  return {type, row.name, 1 << row.block_shift, row.element_bytes, for_caches, row.token_scales};
 }
 
 /// A `std::array` of the FormatInfo of every type that a cache may have.
 constexpr auto cache_formats() {
-  constexpr std::size_t count = [] {
-    std::size_t n = 0;
-    detail::for_each_format<detail::as_cache>([&](auto) { ++n; });
-    return n;
-  }();
-  std::array<FormatInfo, count> all{};
+  std::array<FormatInfo, __builtin_popcount(detail::cache_types)> all{};
   std::size_t next = 0;
   detail::for_each_format<detail::as_cache>([&](auto f) { all[next++] = format_info(f.dtype); });
   return all;

@@ -11,20 +11,29 @@
 namespace fovea {
 namespace detail::FOVEA_ABI {
 
+// Only the members that are read get compiled, and only for these element types.
+template <class K = void, class V = void>
+decltype(auto) kernels() {
 #if defined(FOVEA_DISPATCH)
-using Implementation = Dispatched;
+  return chosen_kernels();
 #else
-using Implementation = Compiled<NativeIsa>;
+  return Compiled<NativeIsa, K, V>{};
 #endif
+}
 
 // <fovea/eigen.hpp> specialises this for its kernels.
-template <class Kernel>
+template <class Kernel, class K = void, class V = void>
 struct BackendOf {
-  template <class K, class V>
   static Backend get() {
-    static_assert(!std::is_same_v<Kernel, kernel::Gemm> && !std::is_same_v<Kernel, kernel::Gqa>,
-                  "kernel::Gemm and kernel::Gqa need #include <fovea/eigen.hpp>.");
-    return Implementation::backend<K, V>(Kernel{});
+    if constexpr (std::is_same_v<Kernel, kernel::Flash>) {
+      return kernels<K, V>().flash;
+    } else if constexpr (std::is_same_v<Kernel, kernel::Decode>) {
+      return kernels<K, V>().decode;
+    } else {
+      static_assert(std::is_same_v<Kernel, kernel::Auto>,
+                    "kernel::Gemm and kernel::Gqa need #include <fovea/eigen.hpp>.");
+      return kernels<K, V>().automatic;
+    }
   }
 };
 
@@ -35,7 +44,7 @@ inline namespace FOVEA_ABI {
 /// The instruction set that the kernels use. It is "avx512", "avx2", "sse2", "neon", "wasm",
 /// "wasm-relaxed" or "portable". With `fovea::dispatch`, it is the name of the unit, such as
 /// "avx512-vnni" or "neon-dot".
-inline const char* isa_name() { return detail::Implementation::name(); }
+inline const char* isa_name() { return detail::kernels().name; }
 
 }  // namespace FOVEA_ABI
 }  // namespace fovea

@@ -3,7 +3,7 @@
 
 #include "fovea/api/implementation.hpp"
 #include "fovea/run/executors.hpp"
-#include "fovea/run/state_plan.hpp"
+#include "fovea/run/plan.hpp"
 
 namespace fovea {
 inline namespace FOVEA_ABI {
@@ -13,7 +13,7 @@ template <class Later = void>
 LinearPlan make_linear_plan(const AnyView& q, const AnyView& k, const AnyView& v,
                             const AnyView& state, const AnyView& out, const LinearOptions& options,
                             int workers = 1) {
-  return detail::make_plan(detail::Implementation::linear<Later>(),
+  return detail::make_plan(detail::kernels<Later>().linear,
                            detail::lower_linear(q, k, v, state, out, options), workers);
 }
 
@@ -34,20 +34,12 @@ LinearPlan make_linear_plan(const AnyView& q, const AnyView& k, const AnyView& v
 ///
 /// `Hv` is a multiple of `Hk`, and a multiple or a divisor of `Hq`. `Dk` and `Dv` are 1 to 1024.
 /// Any layout will do: a state that is stored transposed is BHDS. On an error, nothing is written.
+/// A `workspace` needs max_linear_workspace_size() bytes.
 template <class Executor = Serial>
 Status linear_attention(const AnyView& q, const AnyView& k, const AnyView& v, const AnyView& state,
                         const AnyView& out, const LinearOptions& options,
-                        Executor&& executor = Serial{}) {
-  const LinearPlan plan = make_linear_plan<Executor>(q, k, v, state, out, options,
-                                                     static_cast<int>(executor.workers()));
-  return detail::execute(detail::contents_of(plan), executor);
-}
-
-/// The same in the caller's workspace, of max_linear_workspace_size() bytes.
-template <class Executor>
-Status linear_attention(const AnyView& q, const AnyView& k, const AnyView& v, const AnyView& state,
-                        const AnyView& out, const LinearOptions& options, Executor&& executor,
-                        const Workspace& workspace) {
+                        Executor&& executor = Serial{},
+                        const Workspace& workspace = own_workspace) {
   return make_linear_plan<Executor>(q, k, v, state, out, options,
                                     static_cast<int>(executor.workers()))
       .execute(executor, workspace);
@@ -57,7 +49,7 @@ Status linear_attention(const AnyView& q, const AnyView& k, const AnyView& v, co
 template <class Later = void>
 ConvPlan make_conv_plan(const AnyView& x, const AnyView& weights, const AnyView& state,
                         const AnyView& out, const ConvOptions& options, int workers = 1) {
-  return detail::make_plan(detail::Implementation::conv<Later>(),
+  return detail::make_plan(detail::kernels<Later>().conv,
                            detail::lower_conv(x, weights, state, out, options), workers);
 }
 
@@ -71,19 +63,11 @@ ConvPlan make_conv_plan(const AnyView& x, const AnyView& weights, const AnyView&
 ///
 /// `n` is from `(taps - 1) * dilation` to 64. All are f32, f16 or bf16, in any layout: with each
 /// channel's values together, BHDS. On an error, nothing is written.
+/// A `workspace` needs max_linear_workspace_size() bytes.
 template <class Executor = Serial>
 Status causal_conv(const AnyView& x, const AnyView& weights, const AnyView& state,
-                   const AnyView& out, const ConvOptions& options, Executor&& executor = Serial{}) {
-  const ConvPlan plan = make_conv_plan<Executor>(x, weights, state, out, options,
-                                                 static_cast<int>(executor.workers()));
-  return detail::execute(detail::contents_of(plan), executor);
-}
-
-/// The same in the caller's workspace, of max_linear_workspace_size() bytes.
-template <class Executor>
-Status causal_conv(const AnyView& x, const AnyView& weights, const AnyView& state,
-                   const AnyView& out, const ConvOptions& options, Executor&& executor,
-                   const Workspace& workspace) {
+                   const AnyView& out, const ConvOptions& options, Executor&& executor = Serial{},
+                   const Workspace& workspace = own_workspace) {
   return make_conv_plan<Executor>(x, weights, state, out, options,
                                   static_cast<int>(executor.workers()))
       .execute(executor, workspace);
@@ -101,10 +85,9 @@ std::size_t max_linear_workspace_size(std::int64_t key_dim, std::int64_t value_d
   problem.v.extent.feature = value_dim;
   Status status;
   if (!detail::check_workers(status, workers)) return 0;
-  return detail::workspace_bytes(
-      detail::max(detail::Implementation::linear<Later>().worker_bytes(problem),
-                  detail::Implementation::conv<Later>().worker_bytes({})),
-      workers);
+  return detail::workspace_bytes(detail::max(detail::kernels<Later>().linear.worker_bytes(problem),
+                                             detail::kernels<Later>().conv.worker_bytes({})),
+                                 workers);
 }
 
 }  // namespace FOVEA_ABI

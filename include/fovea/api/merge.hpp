@@ -62,7 +62,7 @@ inline Status merge(const Partial& a, const Partial& b, const Partial& result) {
   };
   Status status;
   if (detail::check_merge(status, lower(a), lower(b), lower(result)))
-    detail::Implementation::row_merger()(lower(a), lower(b), lower(result));
+    detail::kernels().merger(lower(a), lower(b), lower(result));
   return status;
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "fovea/api/implementation.hpp"
-#include "fovea/indexer/plan.hpp"
 #include "fovea/run/executors.hpp"
+#include "fovea/run/plan.hpp"
 
 namespace fovea {
 inline namespace FOVEA_ABI {
@@ -24,36 +24,26 @@ inline namespace FOVEA_ABI {
 /// With IndexerOptions::scores, `selection` may be left out.
 /// `Hk` is usually 1. Otherwise each has a selection of its own, from its `H / Hk` heads of `q`.
 /// Ties go to the lower position. Entries are in the order of their positions, and then -1 if there
-/// are fewer than `k` keys. On an error, nothing is written.
+/// are fewer than `k` keys. On an error, nothing is written. Given a `workspace` of
+/// max_indexer_workspace_size() bytes, the call allocates nothing.
 template <class Q, class K, class Executor = Serial>
 Status select_keys(const Q& q, const AnyView& weights, const K& keys, const AnyView& selection,
-                   const IndexerOptions& options, Executor&& executor = Serial{}) {
-  const detail::IndexerPlan plan(detail::Implementation::indexer<detail::ElementOf<K>>(),
-                                 detail::lower_operand(q), weights, detail::lower_operand(keys),
-                                 selection, options, static_cast<int>(executor.workers()));
-  return detail::execute(plan, executor);
-}
-
-/// The indexer in the caller's workspace, so that nothing is allocated.
-/// max_indexer_workspace_size() gives a size that is enough.
-template <class Q, class K, class Executor>
-Status select_keys(const Q& q, const AnyView& weights, const K& keys, const AnyView& selection,
-                   const IndexerOptions& options, Executor&& executor, const Workspace& workspace) {
-  const detail::IndexerPlan plan(detail::Implementation::indexer<detail::ElementOf<K>>(),
-                                 detail::lower_operand(q), weights, detail::lower_operand(keys),
-                                 selection, options, static_cast<int>(executor.workers()));
-  return detail::execute(plan, executor, &workspace);
+                   const IndexerOptions& options, Executor&& executor = Serial{},
+                   const Workspace& workspace = own_workspace) {
+  using namespace detail;
+  const auto problem =
+      lower_indexer(lower_operand(q), weights, lower_operand(keys), selection, options);
+  return detail::make_plan(kernels<ElementOf<K>>().indexer, problem,
+                           static_cast<int>(executor.workers()))
+      .execute(executor, workspace);
 }
 
 /// The bytes of a Workspace for select_keys(). It is as max_workspace_size(), but Shape::value_dim
 /// is not read.
-template <class = void>
+template <class Key = float>
 std::size_t max_indexer_workspace_size(Shape shape, int workers) {
-  shape.value_dim = 1;
-  if (!detail::is_valid(shape, workers)) return 0;
   shape.value_dim = 0;
-  return detail::workspace_bytes(detail::Implementation::indexer<float>().worker_bytes(shape),
-                                 workers);
+  return detail::max_workspace_size(detail::kernels<Key>().indexer, shape, workers);
 }
 
 }  // namespace FOVEA_ABI

@@ -15,42 +15,6 @@ struct Write {
   Operand to;
 };
 
-// The source can be written into the target, which has passed check_operand.
-inline bool check_source(Status& status, const Write& w, const Axes& tokens) {
-  const Axes& to = w.to.values.extent;
-  return check_operand(status, {w.what, "the new scales", "the new zero points"}, w.from,
-                       cache_types, copies_bare_codes(w.from, w.to)) &&
-         check_extents(status, w.what, w.from.values,
-                       {tokens.batch, to.head, tokens.token, to.feature},
-                       "the cache and the other new tokens") &&
-         check_writable(status, w.names.values, w.to.values) &&
-         (!w.to.scales.given || has_fixed_scales(w.to) ||
-          check_writable(status, w.names.scales, w.to.scales)) &&
-         (!w.to.zero_points.given || check_writable(status, w.names.zero_points, w.to.zero_points));
-}
-
-// No write lands on anything that any of them reads.
-inline bool check_targets_apart(Status& status, const Write* writes, Index count,
-                                const AddressingRule& addressing,
-                                const DestinationRule& destination) {
-  for (Index i = 0; i < count * count; ++i) {
-    const Write& w = writes[i / count];
-    const Operand& source = writes[i % count].from;
-    const Footprint inputs[] = {footprint("the new tokens", source.values),
-                                footprint("the new scales", source.scales),
-                                footprint("the new zero points", source.zero_points),
-                                footprint("the addressing's indices", addressing.entries),
-                                footprint("the page offsets", addressing.offsets),
-                                footprint("the destination's indices", destination.entries),
-                                footprint("the destination's offsets", destination.offsets)};
-    if (!check_apart(status, footprint(w.names.values, w.to.values), inputs) ||
-        !check_apart(status, footprint(w.names.scales, w.to.scales), inputs) ||
-        !check_apart(status, footprint(w.names.zero_points, w.to.zero_points), inputs))
-      return false;
-  }
-  return true;
-}
-
 // A cache's values, scales or zero points.
 struct Target {
   const char* what;
@@ -72,14 +36,20 @@ inline bool check_distinct(Status& status, const Target* all, const Target* end)
   return true;
 }
 
-inline bool check_targets_distinct(Status& status, const Write* writes, Index count) {
-  Target all[6], *end = all;
-  for (const Write* w = writes; w != writes + count; ++w) {
-    *end++ = {w->names.values, &w->to.values, true};
-    if (w->to.scales.given) *end++ = {w->names.scales, &w->to.scales, !has_fixed_scales(w->to)};
-    if (w->to.zero_points.given) *end++ = {w->names.zero_points, &w->to.zero_points, true};
-  }
-  return check_distinct(status, all, end);
+// The target can be written, and is nothing that any of the writes reads.
+inline bool check_target(Status& status, const Target& target, const Write* writes, Index count,
+                         const AddressingRule& addressing, const DestinationRule& destination) {
+  bool right = !target.written || check_writable(status, target.what, *target.tensor);
+  for (const Write* w = writes; right && w != writes + count; ++w)
+    right = check_apart(
+        status, footprint(target.what, *target.tensor),
+        {footprint("the new tokens", w->from.values), footprint("the new scales", w->from.scales),
+         footprint("the new zero points", w->from.zero_points),
+         footprint("the addressing's indices", addressing.entries),
+         footprint("the page offsets", addressing.offsets),
+         footprint("the destination's indices", destination.entries),
+         footprint("the destination's offsets", destination.offsets)});
+  return right;
 }
 
 // Where V is the start of K, as in latent attention, writing K writes both.
@@ -127,14 +97,26 @@ inline bool check_latent_source(Status& status, const Operand& k, const Operand&
 inline bool check_writes(Status& status, const Write* writes, Index count,
                          const AddressingRule& addressing, const DestinationRule& destination) {
   const Axes& tokens = writes[0].from.values.extent;
+  const Index distinct = distinct_writes(writes, count);
+  Target all[6], *end = all, *distinct_end = all;
   for (const Write* w = writes; w != writes + count; ++w) {
-    if (!check_source(status, *w, tokens)) return false;
+    const Axes& to = w->to.values.extent;
+    if (!check_operand(status, {w->what, "the new scales", "the new zero points"}, w->from,
+                       cache_types, copies_bare_codes(w->from, w->to)) ||
+        !check_extents(status, w->what, w->from.values,
+                       {tokens.batch, to.head, tokens.token, to.feature},
+                       "the cache and the other new tokens"))
+      return false;
+    *end++ = {w->names.values, &w->to.values, true};
+    if (w->to.scales.given) *end++ = {w->names.scales, &w->to.scales, !has_fixed_scales(w->to)};
+    if (w->to.zero_points.given) *end++ = {w->names.zero_points, &w->to.zero_points, true};
+    if (w < writes + distinct) distinct_end = end;
   }
   const Placement placement(addressing, destination, writes[0].to.values.extent, tokens);
-  const Index distinct = distinct_writes(writes, count);
-  return placement.check(status) &&
-         check_targets_apart(status, writes, count, addressing, destination) &&
-         check_targets_distinct(status, writes, distinct) &&
+  bool right = placement.check(status);
+  for (const Target* target = all; right && target != end; ++target)
+    right = check_target(status, *target, writes, count, addressing, destination);
+  return right && check_distinct(status, all, distinct_end) &&
          (distinct == count || addressing.on_device ||
           check_latent_source(status, writes[0].from, writes[1].from, placement));
 }

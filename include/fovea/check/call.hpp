@@ -10,20 +10,31 @@
 
 namespace fovea::detail::FOVEA_ABI {
 
-inline void lower_options(Problem& p, const Options& o) {
+template <class Q, class K, class V>
+void lower_tensors(Problem& p, const Q& q, const KVCacheView<K, V>& cache, const AnyView& out) {
+  p.q = lower_operand(q), p.k = lower_operand(cache.k), p.v = lower_operand(cache.v);
+  p.addressing = contents_of(cache.addressing);
+  p.out = lower(out);
+}
+
+// What Options and IndexerOptions share.
+template <class Given>
+void lower_lengths(Problem& p, const Given& o) {
   p.has_kv_len = o.kv_len.has_value();
   p.has_q_pos = o.q_pos.has_value();
   p.kv_len = p.has_kv_len ? *o.kv_len : 0;
   p.q_pos = p.has_q_pos ? *o.q_pos : 0;
   p.kv_lens = o.kv_lens;
   p.q_positions = o.q_positions;
-  p.token_positions = o.token_positions;
   p.q_offsets = o.q_offsets;
-  const Index dim = max(p.k.values.extent.feature, 1);
-  p.scale = o.scale.has_value() ? *o.scale
-                                : static_cast<float>(1 / __builtin_sqrt(static_cast<double>(dim)));
-  p.softcap = o.softcap;
   p.precision = o.precision;
+}
+
+inline void lower_options(Problem& p, const Options& o) {
+  lower_lengths(p, o);
+  p.token_positions = o.token_positions;
+  p.scale = scale_for(p.k.values, o.scale);
+  p.softcap = o.softcap;
   p.mask = contents_of(o.mask);
   p.dense = {lower(o.dense_mask), nullptr};
   p.selection = {lower(o.selection), o.selection_run, o.selection_window};

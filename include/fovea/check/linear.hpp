@@ -8,6 +8,24 @@
 
 namespace fovea::detail::FOVEA_ABI {
 
+inline LinearProblem lower_linear(const AnyView& q, const AnyView& k, const AnyView& v,
+                                  const AnyView& state, const AnyView& out,
+                                  const LinearOptions& o) {
+  LinearProblem p{};
+  p.q = lower(q), p.k = lower(k), p.v = lower(v), p.state = lower(state), p.out = lower(out);
+  p.log_decay = lower(o.log_decay), p.beta = lower(o.beta);
+  p.initial_state = lower(o.initial_state), p.snapshots = lower(o.snapshots);
+  p.q_offsets = o.q_offsets, p.state_indices = o.state_indices;
+  p.scale = scale_for(p.k, o.scale), p.normalize_qk = o.normalize_qk, p.head_order = o.head_order;
+  return p;
+}
+
+inline ConvProblem lower_conv(const AnyView& x, const AnyView& weights, const AnyView& state,
+                              const AnyView& out, const ConvOptions& o) {
+  const Recurrence shared{lower(state), {}, lower(out), o.q_offsets, o.state_indices, 0};
+  return {shared, lower(x), lower(weights), lower(o.bias), o.silu, o.dilation};
+}
+
 inline bool check_state_indices(Status& status, const Indices& indices, Index pool) {
   std::uint64_t few[64] = {};
   const Index words = ceil_div(pool, 64);
@@ -75,12 +93,6 @@ inline bool check_overlaps(Status& status, const ConvProblem& p, const Footprint
   return check_outputs_apart(status, all, 3);
 }
 
-inline bool check_optional(Status& status, const char* what, const Tensor& t, const Axes& expected,
-                           const char* source) {
-  return !t.given || (check_input(status, what, t, float_types) &&
-                      check_extents(status, what, t, expected, source));
-}
-
 inline bool check_linear_inputs(Status& status, const LinearProblem& p) {
   const Axes &q = p.q.extent, &k = p.k.extent, &v = p.v.extent;
   const auto check = [&](const char* what, const Tensor& t) {
@@ -96,14 +108,14 @@ inline bool check_linear_inputs(Status& status, const LinearProblem& p) {
   const Index decays = p.log_decay.extent.feature == 1 ? 1 : k.feature;
   return check_extents(status, "k", p.k, {v.batch, k.head, v.token, k.feature}, "v") &&
          check_extents(status, "q", p.q, {v.batch, q.head, v.token, k.feature}, "k") &&
-         check_optional(status, "log_decay", p.log_decay, with_features(v, decays),
+         check_optional(status, "log_decay", p.log_decay, float_types, with_features(v, decays),
                         "v, with 1 feature or k's") &&
-         check_optional(status, "beta", p.beta, with_features(v, 1), "v");
+         check_optional(status, "beta", p.beta, float_types, with_features(v, 1), "v");
 }
 
 inline bool complete_problem(Status& status, LinearProblem& p) {
   const Axes& v = p.v.extent;
-  const Axes state{0, v.head, p.k.extent.feature, v.feature};
+  const auto states = [&](Index n) { return Axes{n, v.head, p.k.extent.feature, v.feature}; };
   if (!is_finite(p.scale))
     return refuse(status, StatusCode::bad_option, "scale is %g; expected a finite value", p.scale);
   if (p.head_order != HeadOrder::grouped && p.head_order != HeadOrder::tiled)
@@ -112,17 +124,13 @@ inline bool complete_problem(Status& status, LinearProblem& p) {
   if (!check_linear_inputs(status, p) ||
       !check_output(status, "out", p.out, float_types,
                     {v.batch, max(v.head, p.q.extent.head), v.token, v.feature}, "v") ||
-      !check_states(status, p, only_f32, state, "k and v"))
-    return false;
-  if (p.initial_state.given &&
-      !(check_input(status, "initial_state", p.initial_state, only_f32) &&
-        check_extents(status, "initial_state", p.initial_state,
-                      {p.sequences, state.head, state.token, state.feature}, "state")))
+      !check_states(status, p, only_f32, states(0), "k and v") ||
+      !check_optional(status, "initial_state", p.initial_state, only_f32, states(p.sequences),
+                      "state"))
     return false;
   const Index snapshots = p.snapshots.extent.batch / max(p.sequences, 1) * p.sequences;
   return (!p.snapshots.given || check_output(status, "snapshots", p.snapshots, only_f32,
-                                             {snapshots, state.head, state.token, state.feature},
-                                             "a multiple of the states")) &&
+                                             states(snapshots), "a multiple of the states")) &&
          check_overlaps(status, p, {});
 }
 
@@ -143,7 +151,7 @@ inline bool complete_problem(Status& status, ConvProblem& p) {
                   taps, history, max_conv_history);
   return check_extents(status, "x", p.x, {x.batch, 1, x.token, x.feature}, "a single head") &&
          check_extents(status, "weights", p.weights, {1, 1, taps, x.feature}, "x") &&
-         check_optional(status, "bias", p.bias, {1, 1, 1, x.feature}, "x") &&
+         check_optional(status, "bias", p.bias, float_types, {1, 1, 1, x.feature}, "x") &&
          check_output(status, "out", p.out, float_types, x, "x") &&
          check_states(status, p, float_types, {0, 1, history, x.feature}, "x") &&
          check_overlaps(status, p, {});

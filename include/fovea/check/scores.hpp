@@ -18,15 +18,11 @@ inline bool check_scores(Status& status, const Problem& p) {
   if (p.mask_multipliers.given() && !p.dense.values.given)
     return refuse(status, StatusCode::bad_option,
                   "mask_multipliers is given; expected a dense_mask too");
-  if (const Tensor& table = p.relative_bias; table.given) {
-    if (!check_input(status, "relative_bias", table, float_types) ||
-        !check_extents(status, "relative_bias", table,
-                       {1, p.shape.q_heads, 1, table.extent.feature | 1},
-                       "q, with an odd number of distances"))
-      return false;
-  }
+  const Axes table{1, p.shape.q_heads, 1, p.relative_bias.extent.feature | 1};
   const char* each = "one per query head";
-  return check_array(status, "alibi_slopes", p.alibi_slopes, p.shape.q_heads, each) &&
+  return check_optional(status, "relative_bias", p.relative_bias, float_types, table,
+                        "q, with an odd number of distances") &&
+         check_array(status, "alibi_slopes", p.alibi_slopes, p.shape.q_heads, each) &&
          check_array(status, "mask_multipliers", p.mask_multipliers, p.shape.q_heads, each) &&
          check_array(status, "sinks", p.sinks, p.shape.q_heads, each);
 }
@@ -70,8 +66,7 @@ inline bool check_dense(Status& status, Problem& p) {
   const Axes& q = p.q.values.extent;
   const Axes expected{have.batch == 1 ? 1 : q.batch, have.head == 1 ? 1 : q.head,
                       have.token == 1 ? 1 : q.token, have.feature};
-  if (!check_input(status, "dense_mask", mask, mask_types) ||
-      !check_extents(status, "dense_mask", mask, expected, "q, or 1") ||
+  if (!check_optional(status, "dense_mask", mask, mask_types, expected, "q, or 1") ||
       !check_columns(status, "dense_mask", mask, p))
     return false;
   mask = collapse_broadcast(mask);

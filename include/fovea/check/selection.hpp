@@ -33,8 +33,8 @@ inline bool check_selection(Status& status, Problem& p) {
   const Axes& q = p.q.values.extent;
   const Axes expected{q.batch, entries.extent.head == 1 ? 1 : p.shape.kv_heads, q.token,
                       entries.extent.feature};
-  if (!check_input(status, "selection", entries, index_types) ||
-      !check_extents(status, "selection", entries, expected, "q, with 1 head or the cache's"))
+  if (!check_optional(status, "selection", entries, index_types, expected,
+                      "q, with 1 head or the cache's"))
     return false;
   entries = collapse_broadcast(entries);
   if (entries.stride.feature == 0) entries.extent.feature = min(entries.extent.feature, 1);

@@ -64,8 +64,7 @@ struct WriteElements {
   template <class Visit, class Dropped>
   FOVEA_DEVICE static void for_own(const Appending& a, const Visit& visit, const Dropped& dropped) {
     const Index index = block_index() * block_threads + thread_index();
-    FOVEA_DEVICE_UNROLL
-    for (int i = 0; i < 2; ++i) {
+    FOVEA_DEVICE_UNROLLED (i, 2) {
       const Tensor &from = a.from[i], &to = a.to[i];
       if (index >= elements(from)) continue;
       const Axes& n = from.extent;

@@ -236,13 +236,11 @@ class Attend {
 
   FOVEA_DEVICE static void add_alibi(Lanes& warp, int first) {
     const Rows& of_rows = notes().of_rows;
-    FOVEA_DEVICE_UNROLL
-    for (int r = 0; r < Lanes::own_rows; ++r) {
+    FOVEA_DEVICE_UNROLLED (r, Lanes::own_rows) {
       const int row = opaque(Lanes::row_of(r));
       const float distance =
           of_rows.position[row] - static_cast<float>(first + opaque(Lanes::key_of(0)));
-      FOVEA_DEVICE_UNROLL
-      for (int i = 0; i < Lanes::own_keys; ++i) {
+      FOVEA_DEVICE_UNROLLED (i, Lanes::own_keys) {
         const int key = i / 2 * 8 + i % 2;
         warp.score(r, i) =
             fmaf(-of_rows.slope[row], fabsf(distance - static_cast<float>(key)), warp.score(r, i));
@@ -254,22 +252,19 @@ class Attend {
   FOVEA_DEVICE static void apply_masks(const Problem& p, Lanes& warp, int first) {
     Notes& n = notes();
     Word seen = 0;
-    FOVEA_DEVICE_UNROLL
-    for (int r = 0; r < Lanes::own_rows; ++r) {
+    FOVEA_DEVICE_UNROLLED (r, Lanes::own_rows) {
       const int row = opaque(Lanes::row_of(r));
       const int own = opaque(Lanes::key_of(0));
       const int pinned = n.of_rows.pinned[row] - first - own;
       const int begin = n.of_rows.begin[row] - first - own;
       const int end = n.of_rows.end[row] - first - own;
       Word visible = 0;
-      FOVEA_DEVICE_UNROLL
-      for (int i = 0; i < Lanes::own_keys; ++i) {
+      FOVEA_DEVICE_UNROLLED (i, Lanes::own_keys) {
         const int key = i / 2 * 8 + i % 2;
         if (key < pinned || (key >= begin && key < end)) visible |= 1U << i;
       }
       if (p.dense.values.given) {
-        FOVEA_DEVICE_UNROLL
-        for (int i = 0; i < Lanes::own_keys; ++i) {
+        FOVEA_DEVICE_UNROLLED (i, Lanes::own_keys) {
           if ((visible >> i & 1) == 0) continue;
           const float bias = read_bias(p.dense.values,
                                        n.of_rows.in_mask[row] + n.columns[own + i / 2 * 8 + i % 2] *
@@ -278,8 +273,7 @@ class Attend {
           if (bias == -infinity) visible ^= 1U << i;
         }
       }
-      FOVEA_DEVICE_UNROLL
-      for (int i = 0; i < Lanes::own_keys; ++i) {
+      FOVEA_DEVICE_UNROLLED (i, Lanes::own_keys) {
         if ((visible >> i & 1) == 0) warp.score(r, i) = -infinity;
       }
       seen |= visible;
@@ -291,8 +285,7 @@ class Attend {
 
   FOVEA_DEVICE static bool is_seen(int key) {
     Word seen = 0;
-    FOVEA_DEVICE_UNROLL
-    for (int warp = 0; warp < Tiling::row_warps; ++warp)
+    FOVEA_DEVICE_UNROLLED (warp, Tiling::row_warps)
       seen |= notes().seen[key / Lanes::keys * Tiling::row_warps + warp][key % 8 / 2];
     return (seen >> (key % Lanes::keys / 8 * 2 + key % 2) & 1) != 0;
   }
@@ -321,8 +314,7 @@ class Attend {
          row += block_threads / pieces) {
       const StatePiece total = merge_parts(call, Tiling::key_warps, [&](int part) {
         StatePiece x{n.states[part * rows + row].max, n.states[part * rows + row].sum, {}};
-        FOVEA_DEVICE_UNROLL
-        for (int j = 0; j < StatePiece::size; ++j) x.values[j] = sum_at(part, row, feature)[j];
+        FOVEA_DEVICE_UNROLLED (j, StatePiece::size) x.values[j] = sum_at(part, row, feature)[j];
         return x;
       });
       const RowPlace at = place_of(p, row);

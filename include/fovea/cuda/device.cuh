@@ -18,6 +18,7 @@
 
 #define FOVEA_DEVICE __device__ __forceinline__
 #define FOVEA_DEVICE_UNROLL _Pragma("unroll")
+#define FOVEA_DEVICE_UNROLLED(i, count) FOVEA_DEVICE_UNROLL for (int i = 0; i < (count); ++i)
 #define FOVEA_DEVICE_NO_UNROLL _Pragma("unroll 1")
 
 namespace fovea::detail::gpu {

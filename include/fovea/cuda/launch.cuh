@@ -133,16 +133,13 @@ inline bool use_workspace(Status& status, Call& call, const WorkspaceUse& use,
                           const Workspace& workspace) {
   call.splits = 1;
   if (workspace.data == nullptr && workspace.size == 0) return true;
-  const Footprint memory =
-      footprint("the workspace", workspace.data, static_cast<Index>(use.bytes()));
-  if (!check_size(status, workspace, use.bytes()) || !check_overlaps(status, call.p, memory))
-    return false;
+  if (!check_workspace(status, call.p, workspace, use.bytes())) return false;
   call.splits = static_cast<int>(use.splits);
   call.partials_each = static_cast<int>(use.partials_each);
-  call.partials = aligned(workspace);
+  call.partials = aligned(workspace.data);
   call.map_extent = use.map;
   if (use.map_bytes > 0)
-    call.map = reinterpret_cast<std::uint8_t*>(aligned(workspace)) + use.partial_bytes;
+    call.map = reinterpret_cast<std::uint8_t*>(aligned(workspace.data)) + use.partial_bytes;
   return true;
 }
 

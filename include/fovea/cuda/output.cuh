@@ -31,8 +31,7 @@ FOVEA_DEVICE StatePiece merge_parts(const Call& call, int count, const Part& par
     const float b = power_of_two((next.max - shift_for(top)) * (call.unit * log2_e));
     total.max = top;
     total.sum = fmaf(total.sum, a, next.sum * b);
-    FOVEA_DEVICE_UNROLL
-    for (int j = 0; j < StatePiece::size; ++j)
+    FOVEA_DEVICE_UNROLLED (j, StatePiece::size)
       total.values[j] = fmaf(total.values[j], a, next.values[j] * b);
   }
   return total;
@@ -65,14 +64,12 @@ FOVEA_DEVICE void write_piece(const Problem& p, float unit, const RowPlace& row,
   if (out.dtype != DType::f32 && out.stride.feature == 1 && left >= StatePiece::size &&
       reinterpret_cast<std::uintptr_t>(to) % 16 == 0) {
     Chunk chunk;
-    FOVEA_DEVICE_UNROLL
-    for (int j = 0; j < 4; ++j)
+    FOVEA_DEVICE_UNROLLED (j, 4)
       chunk.words[j] = narrow_to(out.dtype, x.values[2 * j], x.values[2 * j + 1]);
     *reinterpret_cast<Chunk*>(to) = chunk;
     return;
   }
-  FOVEA_DEVICE_UNROLL
-  for (int j = 0; j < StatePiece::size; ++j) {
+  FOVEA_DEVICE_UNROLLED (j, StatePiece::size) {
     if (j < left) write_float(out, first + j * out.stride.feature, x.values[j]);
   }
 }

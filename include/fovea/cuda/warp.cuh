@@ -57,8 +57,7 @@ class Warp {
     FOVEA_DEVICE_UNROLL
     for (int depth = 0; depth < Tiling::dim; depth += 16) {
       Word left[fragments][4];
-      FOVEA_DEVICE_UNROLL
-      for (int m = 0; m < fragments; ++m)
+      FOVEA_DEVICE_UNROLLED (m, fragments)
         q.load_left(left[m], own_lane, first_row() + 16 * m, depth);
       accumulate<DepthInLines, keys>(scores_, left, k, own_lane, depth, key_part() * keys);
     }
@@ -66,38 +65,31 @@ class Warp {
 
   template <class Visit>
   FOVEA_DEVICE void for_each_score(const Visit& visit) {
-    FOVEA_DEVICE_UNROLL
-    for (int r = 0; r < own_rows; ++r) {
-      FOVEA_DEVICE_UNROLL
-      for (int i = 0; i < own_keys; ++i) visit(r, i);
+    FOVEA_DEVICE_UNROLLED (r, own_rows) {
+      FOVEA_DEVICE_UNROLLED (i, own_keys) visit(r, i);
     }
   }
 
   // Turns scores into weights relative to the new maximum, and rescales the sums to it.
   FOVEA_DEVICE void soften(float to_power_of_two) {
-    FOVEA_DEVICE_UNROLL
-    for (int r = 0; r < own_rows; ++r) {
+    FOVEA_DEVICE_UNROLLED (r, own_rows) {
       float top = max_[r];
-      FOVEA_DEVICE_UNROLL
-      for (int i = 0; i < own_keys; ++i) top = fmaxf(top, score(r, i));
+      FOVEA_DEVICE_UNROLLED (i, own_keys) top = fmaxf(top, score(r, i));
       top = fmaxf(top, exchange(top, 1));
       top = fmaxf(top, exchange(top, 2));
       const float shift = shift_for(top);
       const float rescale = power_of_two((max_[r] - shift) * to_power_of_two);
       max_[r] = top;
       float sum = 0;
-      FOVEA_DEVICE_UNROLL
-      for (int i = 0; i < own_keys; ++i) {
+      FOVEA_DEVICE_UNROLLED (i, own_keys) {
         score(r, i) = power_of_two(fmaf(score(r, i) - shift, to_power_of_two, lift));
         sum += score(r, i);
       }
       sum_[r] = fmaf(sum_[r], rescale, sum);
-      FOVEA_DEVICE_UNROLL
-      for (int j = 0; j < features / 4; ++j) value(r, j) *= rescale;
+      FOVEA_DEVICE_UNROLLED (j, features / 4) value(r, j) *= rescale;
     }
     // Two fragments of scores have the layout of one left operand.
-    FOVEA_DEVICE_UNROLL
-    for (int r = 0; r < own_rows; ++r) {
+    FOVEA_DEVICE_UNROLLED (r, own_rows) {
       FOVEA_DEVICE_UNROLL
       for (int i = 0; i < own_keys; i += 2)
         weights_[i / 4][r / 2][(i & 2) + r % 2] = narrow<T>(score(r, i), score(r, i + 1));
@@ -107,8 +99,7 @@ class Warp {
   template <bool DepthInLines, class Values>
   FOVEA_DEVICE void multiply_values(const Values& v) {
     const int own_lane = opaque(lane());
-    FOVEA_DEVICE_UNROLL
-    for (int step = 0; step < keys / 16; ++step) {
+    FOVEA_DEVICE_UNROLLED (step, keys / 16) {
       accumulate<DepthInLines, features>(values_, weights_[step], v, own_lane,
                                          key_part() * keys + 16 * step, first_feature());
     }
@@ -117,13 +108,11 @@ class Warp {
   // Calls store_row(row, maximum, sum) once for each row, and store_value(row, feature, value).
   template <class StoreRow, class StoreValue>
   FOVEA_DEVICE void store(const StoreRow& store_row, const StoreValue& store_value) {
-    FOVEA_DEVICE_UNROLL
-    for (int r = 0; r < own_rows; ++r) {
+    FOVEA_DEVICE_UNROLLED (r, own_rows) {
       float sum = sum_[r] + exchange(sum_[r], 1);
       sum += exchange(sum, 2);
       if ((lane() & 3) == 0 && first_feature() == 0) store_row(row_of(r), max_[r], sum * unlift);
-      FOVEA_DEVICE_UNROLL
-      for (int j = 0; j < features / 4; ++j)
+      FOVEA_DEVICE_UNROLLED (j, features / 4)
         store_value(row_of(r), first_feature() + j / 2 * 8 + (lane() & 3) * 2 + j % 2,
                     value(r, j) * (std::is_same_v<T, f16> ? unlift : 1));
     }
@@ -151,8 +140,7 @@ class Warp {
     for (int n = 0; n < Columns / 8; n += 2) {
       Word x[4];
       right.template load_right<DepthInLines>(x, own_lane, depth, first_column + 8 * n);
-      FOVEA_DEVICE_UNROLL
-      for (int m = 0; m < fragments; ++m) {
+      FOVEA_DEVICE_UNROLLED (m, fragments) {
         multiply_add<T>(sums[m][n], left[m], x[0], x[1]);
         multiply_add<T>(sums[m][n + 1], left[m], x[2], x[3]);
       }

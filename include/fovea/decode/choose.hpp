@@ -27,7 +27,7 @@ inline constexpr unsigned bf16_rows = need::rounding_to_bf16 | need::many_keys |
 // one scale, int16 comes first.
 // clang-format off
 template <class Isa, class F, class R = ReadAs<F>>
-using DecodeQkOn = Rules<
+using DecodeQk = Rules<
     Rule<I8DotQk<Isa, R>, fits_byte_dots<Isa, R> && R::block == 32, fast_bytes>,
     Rule<I16DotQk<Isa, R>, Isa::has_i16_dots && R::most_code == INT8_MAX, fast_codes>,
     Rule<I8DotQk<Isa, R>, fits_byte_dots<Isa, R>, fast_bytes>,
@@ -42,7 +42,7 @@ using DecodeQkOn = Rules<
 
 // Weights fit f16 only if they carry no token's scale, so fp8 stays in f32.
 template <class Isa, class F, class R = ReadAs<F>>
-using DecodePvOn = Rules<
+using DecodePv = Rules<
     Rule<I8DotPv<Isa, R>, Isa::has_i8_dots && R::has_codes, fast_bytes>,
     Rule<Bf16MmlaPv<Isa>, Isa::has_bf16_matrices && Isa::has_i8_dots && F::dtype == DType::bf16,
          bf16_rows>,
@@ -53,10 +53,5 @@ using DecodePvOn = Rules<
     Rule<F32ColumnsPv<Isa, R>, R::block == 1, need::columns>,
     Rule<F32RowsPv<Isa, R>>>;
 // clang-format on
-
-template <class Isa, class F>
-using DecodeQk = DecodeQkOn<Isa, F>;
-template <class Isa, class F>
-using DecodePv = DecodePvOn<Isa, F>;
 
 }  // namespace fovea::detail::FOVEA_ABI

@@ -18,8 +18,7 @@ struct Kernel<Isa, kernel::Decode> {
            SoftmaxState::bytes(most_rows(shape), shape.value_dim);
   }
 
-  static Blocking blocking(const Job& job, const Sequence& s) {
-    const Problem& p = job.problem;
+  static Blocking blocking(const Problem& p, const Sequence& s) {
     const Index rows = min(s.q_len * p.group, Tuning::decode_rows);
     const Index most_heads =
         selects_by_head(p) ? 1 : min(Tuning::decode_task_rows / rows, p.shape.kv_heads);
@@ -41,14 +40,14 @@ struct Kernel<Isa, kernel::Decode> {
                            ? most_heads
                            : min(most_heads, small_pages ? Tuning::paged_heads : 1);
     Index heads = ceil_div(p.shape.kv_heads, ceil_div(p.shape.kv_heads, team));
-    while (heads > 1 && !shares_evenly(job, heads * rows, least_share(p, splits)))
+    while (heads > 1 && !shares_evenly(p, heads * rows, least_share(p, splits)))
       heads = ceil_div(heads, 2);
     return {p.group, heads, rows, splits};
   }
 
   template <class K, class V>
-  static Choices choices(const Problem& p, const Sequence& s) {
-    return {"Decode", qk<K>(p, s).info, pv<V>(p, s).info};
+  static Description describe(const Problem& p, const Sequence& s) {
+    return {"Decode", qk<K>(p, s).info, pv<V>(p, s).info, 0, {}};
   }
 
   template <class K, class V>

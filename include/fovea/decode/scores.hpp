@@ -29,16 +29,14 @@ FOVEA_INLINE void add_bias(const Problem& p, const Task& task, const TileMask& m
       bias_row<Isa>(scores.row(i) + mask.live_before(keys.begin), bias, padded(keys.size()));
     }
   });
-  mask.for_each_stretch(p.relative_bias.given ? mask.live & mask.full : 0,
-                        {0, task.sequence.key_count}, [&](const Range& keys) {
-                          for (Index i = 0; i < scores.rows; ++i) {
-                            const VecOf<Isa> bias =
-                                Isa::splat(far_bias<Isa>(p, task.sequence, task.row(i), keys));
-                            float* const x = scores.row(i) + mask.live_before(keys.begin);
-                            for (Index j = 0; j < keys.size(); j += Isa::lanes)
-                              add_bias<Isa>(x + j, bias);
-                          }
-                        });
+  const Blocks beyond_reach = p.relative_bias.given ? mask.live & mask.full : 0;
+  mask.for_each_stretch(beyond_reach, {0, task.sequence.key_count}, [&](const Range& keys) {
+    for (Index i = 0; i < scores.rows; ++i) {
+      const VecOf<Isa> bias = Isa::splat(far_bias<Isa>(p, task.sequence, task.row(i), keys));
+      float* const x = scores.row(i) + mask.live_before(keys.begin);
+      for (Index j = 0; j < keys.size(); j += Isa::lanes) add_bias<Isa>(x + j, bias);
+    }
+  });
 }
 
 // Whether a row goes alone changes no bit.

@@ -7,10 +7,14 @@
 namespace fovea::detail::c_api {
 namespace {
 
-constexpr fovea_executor serial{1, nullptr, nullptr, nullptr, 0};
-
+// From a fovea_executor, or null for the calling thread.
 struct CallbackExecutor {
+  explicit CallbackExecutor(const fovea_executor* given)
+      : c(given != nullptr ? *given : fovea_executor{1, nullptr, nullptr, nullptr, 0}) {}
+
   fovea_executor c;
+  Workspace workspace =
+      c.workspace != nullptr ? Workspace{c.workspace, c.workspace_size} : own_workspace;
 
   int workers() const { return c.workers; }
 
@@ -25,14 +29,6 @@ struct CallbackExecutor {
         [](const void* job, int worker) { (*static_cast<const Work*>(job))(worker); }, &work);
   }
 };
-
-template <class AnyPlan>
-fovea_status execute(const AnyPlan& plan, const fovea_executor& c) {
-  const CallbackExecutor threads{c};
-  const Workspace workspace{c.workspace, c.workspace_size};
-  return to_c(detail::execute(detail::contents_of(plan), threads,
-                              c.workspace != nullptr ? &workspace : nullptr));
-}
 
 bool check_call(Status& status, const fovea_tensor* q, const fovea_cache* cache,
                 const fovea_view* out, const fovea_options* options) {
@@ -81,8 +77,9 @@ fovea_status fovea_attention(const fovea_tensor* q, const fovea_cache* cache, co
                              const fovea_options* options, const fovea_executor* executor) {
   Status status;
   if (!check_call(status, q, cache, out, options)) return to_c(status);
-  const fovea_executor& c = executor != nullptr ? *executor : serial;
-  return execute(plan_for(*q, *cache, *out, *options, c.workers), c);
+  const CallbackExecutor threads(executor);
+  return to_c(
+      plan_for(*q, *cache, *out, *options, threads.workers()).execute(threads, threads.workspace));
 }
 
 fovea_status fovea_describe(const fovea_tensor* q, const fovea_cache* cache, const fovea_view* out,
@@ -110,13 +107,9 @@ fovea_status fovea_select_keys(const fovea_tensor* q, const fovea_view* weights,
   if (!given.scores.given() && !check_given(status, "selection", selection)) return to_c(status);
   const AnyView chosen = selection != nullptr ? to_optional(*selection) : AnyView{};
   given.addressing = cache.addressing;
-  const CallbackExecutor threads{executor != nullptr ? *executor : serial};
-  const auto select = [&](auto... workspace) {
-    return to_c(select_keys(to_scaled(*q), to_view(*weights), cache.k, chosen, given, threads,
-                            workspace...));
-  };
-  if (threads.c.workspace == nullptr) return select();
-  return select(Workspace{threads.c.workspace, threads.c.workspace_size});
+  const CallbackExecutor threads(executor);
+  return to_c(select_keys(to_scaled(*q), to_view(*weights), cache.k, chosen, given, threads,
+                          threads.workspace));
 }
 
 fovea_status fovea_linear_attention(const fovea_view* q, const fovea_view* k, const fovea_view* v,
@@ -138,10 +131,9 @@ fovea_status fovea_linear_attention(const fovea_view* q, const fovea_view* k, co
   o.state_indices = to_optional(options->state_indices);
   o.snapshots = to_optional(options->snapshots);
   o.initial_state = to_optional(options->initial_state);
-  const fovea_executor& c = executor != nullptr ? *executor : serial;
-  return execute(make_linear_plan(to_view(*q), to_view(*k), to_view(*v), to_view(*state),
-                                  to_view(*out), o, c.workers),
-                 c);
+  const CallbackExecutor threads(executor);
+  return to_c(linear_attention(to_view(*q), to_view(*k), to_view(*v), to_view(*state),
+                               to_view(*out), o, threads, threads.workspace));
 }
 
 fovea_status fovea_causal_conv(const fovea_view* x, const fovea_view* weights,
@@ -158,10 +150,9 @@ fovea_status fovea_causal_conv(const fovea_view* x, const fovea_view* weights,
   if (options->dilation != 0) o.dilation = options->dilation;
   o.q_offsets = to_optional(options->q_offsets);
   o.state_indices = to_optional(options->state_indices);
-  const fovea_executor& c = executor != nullptr ? *executor : serial;
-  return execute(
-      make_conv_plan(to_view(*x), to_view(*weights), to_view(*state), to_view(*out), o, c.workers),
-      c);
+  const CallbackExecutor threads(executor);
+  return to_c(causal_conv(to_view(*x), to_view(*weights), to_view(*state), to_view(*out), o,
+                          threads, threads.workspace));
 }
 
 fovea_status fovea_append(const fovea_cache* cache, const fovea_tensor* k, const fovea_tensor* v,

@@ -31,43 +31,5 @@ extern const DispatchUnit dispatch_units[];
 
 const KernelTable& chosen_kernels();
 
-namespace FOVEA_ABI {
-
-// The same interface as Compiled<Isa>.
-struct Dispatched {
-  static const char* name() { return chosen_kernels().name; }
-
-  template <class K, class V, class Tag>
-  static Backend backend(Tag tag) {
-    return of(tag);
-  }
-  static Backend of(kernel::Auto /*tag*/) { return chosen_kernels().automatic; }
-  static Backend of(kernel::Flash /*tag*/) { return chosen_kernels().flash; }
-  static Backend of(kernel::Decode /*tag*/) { return chosen_kernels().decode; }
-
-  template <class Source, class Target>
-  static WriterBackend token_writer() {
-    return chosen_kernels().writer;
-  }
-
-  static MergeRows row_merger() { return chosen_kernels().merge_rows; }
-
-  template <class K>
-  static IndexerBackend indexer() {
-    return chosen_kernels().indexer;
-  }
-
-  template <class = void>
-  static StateBackend<LinearProblem> linear() {
-    return chosen_kernels().linear;
-  }
-
-  template <class = void>
-  static StateBackend<ConvProblem> conv() {
-    return chosen_kernels().conv;
-  }
-};
-
-}  // namespace FOVEA_ABI
 }  // namespace detail
 }  // namespace fovea

@@ -15,8 +15,7 @@ struct Kernel<Isa, kernel::Flash> {
     return bytes_for<typename Products::Buffers>(shape, most_rows(shape));
   }
 
-  static Blocking blocking(const Job& job, const Sequence& s) {
-    const Problem& p = job.problem;
+  static Blocking blocking(const Problem& p, const Sequence& s) {
     const Index rows = s.q_len * p.group;
     const Index largest = even_block(rows, row_limit(p.shape)), most = min(largest, rows);
     // Long enough to repay a merge, and for a causal mask to leave the splits about equal.
@@ -26,9 +25,9 @@ struct Kernel<Isa, kernel::Flash> {
     const Splits splits = choose_splits(p, s, tile, tile, least_keys,
                                         p.shape.kv_heads * ceil_div(rows, largest), most);
     // Larger blocks convert each tile less often; smaller ones balance better.
-    const double fair = tasks_per_worker(job, 1, least_share(p, splits)) / 4;
-    if (job.workers == 1 || p.key_mass.given || fair >= static_cast<double>(most) ||
-        (splits.count > 1 && shares_evenly(job, most, least_share(p, splits))))
+    const double fair = tasks_per_worker(p, 1, least_share(p, splits)) / 4;
+    if (p.workers == 1 || p.key_mass.given || fair >= static_cast<double>(most) ||
+        (splits.count > 1 && shares_evenly(p, most, least_share(p, splits))))
       return {p.group, 1, largest, splits};
     const Index limit =
         max(round_down(static_cast<Index>(fair), Products::panel_rows), 2 * Products::panel_rows);
@@ -36,8 +35,8 @@ struct Kernel<Isa, kernel::Flash> {
   }
 
   template <class K, class V>
-  static Choices choices(const Problem& p, const Sequence& s) {
-    return {"Flash", qk<K>(p, s).info, pv<V>(p, s).info};
+  static Description describe(const Problem& p, const Sequence& s) {
+    return {"Flash", qk<K>(p, s).info, pv<V>(p, s).info, 0, {}};
   }
 
   template <class K, class V>

@@ -30,21 +30,21 @@ FOVEA_NOINLINE void add_bias(const Problem& p, const Task& task, const Panel& pa
           },
           [&](Index i, VecOf<Isa> bias) FOVEA_LAMBDA { add_bias<Isa>(x + i, bias); });
     });
-    mask.for_each_stretch(
-        p.relative_bias.given ? mask.live & mask.full : 0, within, [&](const Range& keys) {
-          float* const x = scores.data + (keys.begin - mask.origin) * scores.width;
-          for (Index first = 0; first < scores.width; first += Isa::lanes) {
-            float far[max_lanes];
-            for (Index i = 0; i < Isa::lanes; ++i) {  // spare lanes repeat the last row
-              const Row row = task.row(panel.offset + min(first + i, panel.rows.size() - 1));
-              far[i] = far_bias<Isa>(p, task.sequence, row, keys);
-            }
-            const VecOf<Isa> bias = Isa::load(far);
-            for (Index i = first, end = keys.size() * scores.width, step = scores.width; i < end;
-                 i += step)
-              add_bias<Isa>(x + i, bias);
-          }
-        });
+    const Blocks beyond_reach = p.relative_bias.given ? mask.live & mask.full : 0;
+    mask.for_each_stretch(beyond_reach, within, [&](const Range& keys) {
+      float* const x = scores.data + (keys.begin - mask.origin) * scores.width;
+      for (Index first = 0; first < scores.width; first += Isa::lanes) {
+        float far[max_lanes];
+        for (Index i = 0; i < Isa::lanes; ++i) {  // spare lanes repeat the last row
+          const Row row = task.row(panel.offset + min(first + i, panel.rows.size() - 1));
+          far[i] = far_bias<Isa>(p, task.sequence, row, keys);
+        }
+        const VecOf<Isa> bias = Isa::load(far);
+        for (Index i = first, end = keys.size() * scores.width, step = scores.width; i < end;
+             i += step)
+          add_bias<Isa>(x + i, bias);
+      }
+    });
   }
 }
 

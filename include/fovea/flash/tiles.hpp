@@ -161,14 +161,12 @@ class FlashTiles {
     } else {
       load_into(x.tile.from_key(keys.begin), keys.begin, keys.end);
     }
-    if (values == Values::seen) {
-      for_each_unseen<Isa>(p_, task_, mask, {origin + keys.begin, origin + keys.end},
-                           [&](Index key) {
-                             if (x.tile.feature_step == 1)
-                               return fill_row<Isa>(x.tile.at(key - origin), dim, 0);
-                             for (Index d = 0; d < dim; ++d) *x.tile.at(key - origin, d) = 0;
-                           });
-    }
+    const auto zero = [&](Index key) {
+      if (x.tile.feature_step == 1) return fill_row<Isa>(x.tile.at(key - origin), dim, 0);
+      for (Index d = 0; d < dim; ++d) *x.tile.at(key - origin, d) = 0;
+    };
+    if (values == Values::seen)
+      for_each_unseen<Isa>(p_, task_, mask, {origin + keys.begin, origin + keys.end}, zero);
     if (x.pack_tile != nullptr) x.pack_tile(x.tile, keys, dim);
   }
 

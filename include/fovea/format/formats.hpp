@@ -2,11 +2,10 @@
 #pragma once
 
 // The list. Together these specialise Format for each DType.
-#include "fovea/format/boolean.hpp"
 #include "fovea/format/floats.hpp"
 #include "fovea/format/fp8_e4m3.hpp"
-#include "fovea/format/indices.hpp"
 #include "fovea/format/int8.hpp"
+#include "fovea/format/integers.hpp"
 #include "fovea/format/iq4_nl.hpp"
 #include "fovea/format/q4_0.hpp"
 #include "fovea/format/q4_1.hpp"

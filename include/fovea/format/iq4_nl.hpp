@@ -26,13 +26,6 @@ struct Format<DType::iq4_nl> : NibbleFormat<DType::iq4_nl, iq4_nl, 4> {
       {{-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113},
        {127, 104, 83, 65, 49, 35, 22, 10, -1, -13, -25, -38, -53, -69, -89, -113}}};
 
-  template <class Isa>
-  static Scaling encode(const float* x, Index count, iq4_nl* to, Sides /*sides*/) {
-    for (Index i = 0; i < count; i += block) encode_block<Isa>(x + i, *to++);
-    return {};
-  }
-
- private:
   // As ggml: the extreme has code 0, each value takes the nearest step, and then d is fitted by
   // least squares with weights of x^2. Each product and sum is rounded, in order.
   template <class Isa>

@@ -40,47 +40,49 @@ void truncate_to_codes(const float* x, float least, float d, float bias, Block& 
   pack_codes<Bits>(codes, to);
 }
 
-// value = d * (code - 2^(Bits - 1)), and the extreme has code 0.
-template <class Isa, int Bits, class Block>
-Scaling encode_around_zero(const float* x, Index count, Block* to) {
-  constexpr float zero = 1 << (Bits - 1);
-  for (const float* const end = x + count; x != end; x += quant_block, ++to) {
-    const Extremes range = extremes_of<Isa>(x, quant_block);
-    const float d = divide(first_extreme(x, range), -zero);
-    to->d = f16(range.finite ? d : not_a_number);
-    if (range.size() == 0 && range.finite) to->d.bits = 0x8000;  // ggml's 0 / -8
-    truncate_to_codes<Isa, Bits>(x, 0, d, zero + 0.5F, *to);
-  }
-  return {};
-}
-
 constexpr Limit limit_with_offset(int bits) {
   return {half_limit.largest, half_limit.rounds_down,
           half_limit.largest * static_cast<float>((1 << bits) - 1)};
 }
 
-// value = d * code + m, and the codes span the values.
-template <class Isa, int Bits, class Block>
-Scaling encode_from_least(const float* x, Index count, Block* to) {
-  for (const float* const end = x + count; x != end; x += quant_block, ++to) {
-    float least = *x, most = *x;
-    for (Index i = 1; i < quant_block; ++i) {
-      least = x[i] < least ? x[i] : least;
-      most = x[i] > most ? x[i] : most;
-    }
-    const float d = divide(most - least, (1 << Bits) - 1);
-    to->d = f16(all_finite<Isa>(x, quant_block) ? d : not_a_number);
-    to->m = f16(least);
-    truncate_to_codes<Isa, Bits>(x, least, d, 0.5F, *to);
+template <DType Type, class Block, int Bits>
+struct NibbleBlocks : FormatBase<Type, Block, quant_block> {
+  static constexpr unsigned roles = as_cache;
+  static constexpr bool has_codes = true;
+
+  template <class Isa>
+  static Scaling encode(const float* x, Index count, Block* to, Sides /*sides*/) {
+    for (Index i = 0; i < count; i += quant_block)
+      Format<Type>::template encode_block<Isa>(x + i, *to++);
+    return {};
   }
-  return {};
-}
+
+  template <class Isa>
+  static void encode_block(const float* x, Block& to) {
+    if constexpr (Format<Type>::has_offsets) {  // d * code + m, and the codes span the values
+      float least = *x, most = *x;
+      for (Index i = 1; i < quant_block; ++i) {
+        least = x[i] < least ? x[i] : least;
+        most = x[i] > most ? x[i] : most;
+      }
+      const float d = divide(most - least, (1 << Bits) - 1);
+      to.d = f16(all_finite<Isa>(x, quant_block) ? d : not_a_number);
+      to.m = f16(least);
+      truncate_to_codes<Isa, Bits>(x, least, d, 0.5F, to);
+    } else {  // d * (code - zero), and the extreme has code 0
+      constexpr float zero = 1 << (Bits - 1);
+      const Extremes range = extremes_of<Isa>(x, quant_block);
+      const float d = divide(first_extreme(x, range), -zero);
+      to.d = f16(range.finite ? d : not_a_number);
+      if (range.size() == 0 && range.finite) to.d.bits = 0x8000;  // ggml's 0 / -8
+      truncate_to_codes<Isa, Bits>(x, 0, d, zero + 0.5F, to);
+    }
+  }
+};
 
 // A format whose nibbles are its codes.
 template <DType Type, class Block>
-struct NibbleCodes : FormatBase<Type, Block, quant_block> {
-  static constexpr unsigned roles = as_cache;
-  static constexpr bool has_codes = true;
+struct NibbleCodes : NibbleBlocks<Type, Block, 4> {
   static constexpr int least_code = 0, most_code = 15, zero_code = 8;
 
   FOVEA_INLINE static constexpr Index code_offset(int /*half*/) { return offsetof(Block, qs); }
@@ -113,9 +115,7 @@ struct NibbleTable {
 // A format whose blocks are read as q8_0. The scale's sign moves into the codes, because Decode's
 // byte dots take a second pass for a negative one.
 template <DType Type, class Block, int Bits>
-struct NibbleFormat : FormatBase<Type, Block, quant_block> {
-  static constexpr unsigned roles = as_cache;
-  static constexpr bool has_codes = true;
+struct NibbleFormat : NibbleBlocks<Type, Block, Bits> {
   static constexpr DType read_as = DType::q8_0;
 
   template <class Isa>

@@ -21,11 +21,6 @@ template <>
 struct Format<DType::q4_0> : NibbleCodes<DType::q4_0, q4_0> {
   static constexpr const char* name = "q4_0";
   static constexpr Limit limit{8 * half_limit.largest};
-
-  template <class Isa>
-  static Scaling encode(const float* x, Index count, q4_0* to, Sides /*sides*/) {
-    return encode_around_zero<Isa, 4>(x, count, to);
-  }
 };
 
 }  // namespace fovea::detail::FOVEA_ABI

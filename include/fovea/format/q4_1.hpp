@@ -23,11 +23,6 @@ struct Format<DType::q4_1> : NibbleCodes<DType::q4_1, q4_1> {
   static constexpr const char* name = "q4_1";
   static constexpr Limit limit = limit_with_offset(4);
   static constexpr bool has_offsets = true;
-
-  template <class Isa>
-  static Scaling encode(const float* x, Index count, q4_1* to, Sides /*sides*/) {
-    return encode_from_least<Isa, 4>(x, count, to);
-  }
 };
 
 }  // namespace fovea::detail::FOVEA_ABI

@@ -23,11 +23,6 @@ struct Format<DType::q5_0> : NibbleFormat<DType::q5_0, q5_0, 5> {
   static constexpr const char* name = "q5_0";
   static constexpr Limit limit{16 * half_limit.largest};
   static constexpr NibbleTable table = NibbleTable::of_steps(-16, 0);
-
-  template <class Isa>
-  static Scaling encode(const float* x, Index count, q5_0* to, Sides /*sides*/) {
-    return encode_around_zero<Isa, 5>(x, count, to);
-  }
 };
 
 }  // namespace fovea::detail::FOVEA_ABI

@@ -26,11 +26,6 @@ struct Format<DType::q5_1> : NibbleFormat<DType::q5_1, q5_1, 5> {
   static constexpr bool has_offsets = true;
   static constexpr int zero_code = 16;
   static constexpr NibbleTable table = NibbleTable::of_steps(-zero_code, 0);
-
-  template <class Isa>
-  static Scaling encode(const float* x, Index count, q5_1* to, Sides /*sides*/) {
-    return encode_from_least<Isa, 5>(x, count, to);
-  }
 };
 
 }  // namespace fovea::detail::FOVEA_ABI

@@ -16,13 +16,13 @@ struct GemmKernel {
     return bytes_for<typename ScoreMatrix<Isa>::Buffers>(shape, most_rows(shape));
   }
 
-  static Blocking blocking(const Job& job, const Sequence& /*s*/) {
-    return {Softmax::group(job.problem), 1, Isa::Tuning::gemm_rows, {1, 0, 0, gemm_tile_keys}};
+  static Blocking blocking(const Problem& p, const Sequence& /*s*/) {
+    return {Softmax::group(p), 1, Isa::Tuning::gemm_rows, {1, 0, 0, gemm_tile_keys}};
   }
 
   template <class K, class V>
-  static Choices choices(const Problem& /*p*/, const Sequence& /*s*/) {
-    return {Softmax::name, {"f32_eigen", 0, 0}, {"f32_eigen", 0, 0}};
+  static Description describe(const Problem& /*p*/, const Sequence& /*s*/) {
+    return {Softmax::name, {"f32_eigen", 0, 0}, {"f32_eigen", 0, 0}, 0, {}};
   }
 
   template <class K, class V>

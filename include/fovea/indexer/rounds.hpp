@@ -12,12 +12,12 @@ namespace fovea::detail::FOVEA_ABI {
 template <class Isa>
 class Indexer {
  public:
-  static Index worker_bytes(const Shape& shape) { return bytes_for<Buffers>(shape); }
+  static Index worker_bytes(const IndexerProblem& p) { return bytes_for<Buffers>(p.shape); }
 
   // K is an element type, or void for any.
   template <class K>
-  static void run(const IndexerJob& job, const Crew& crew) {
-    Indexer(job, crew, score_rows<K>).run_rounds();
+  static void run(const IndexerProblem& p, const Crew& crew) {
+    Indexer(p, crew, score_rows<K>).run_rounds();
   }
 
  private:
@@ -62,13 +62,13 @@ class Indexer {
         arena.take<char>(max(Flash::scratch_bytes(shape), Decode::scratch_bytes(shape)));
   };
 
-  Indexer(const IndexerJob& job, const Crew& crew, ScoreRows scorer)
-      : job_(job), crew_(crew), score_rows_(scorer) {}
+  Indexer(const IndexerProblem& p, const Crew& crew, ScoreRows scorer)
+      : p_(p), crew_(crew), score_rows_(scorer) {}
 
   Buffers buffers(Index worker) const { return {Arena(crew_.scratch(worker)), p_.shape}; }
 
   void run_rounds() {
-    if (is_empty(p_.selection.entries) && is_empty(job_.scores)) return;
+    if (is_empty(p_.chosen) && is_empty(p_.scores)) return;
     for (Index index = 0; index < p_.sequences; ++index) {
       const Sequence s = sequence_of(p_, index);
       for (Index head = 0; head < p_.shape.kv_heads; ++head) {
@@ -101,8 +101,8 @@ class Indexer {
     const Index first = item / blocks_ * stretch_;
     const Index visible = visible_keys(p_, s, tokens).window.end;
     const Range keys{first, min(first + stretch_, visible)};
-    const bool all_chosen = visible <= p_.selection.entries.extent.feature;
-    if (keys.empty() || (all_chosen && !job_.scores.given)) return;
+    const bool all_chosen = visible <= p_.chosen.extent.feature;
+    if (keys.empty() || (all_chosen && !p_.scores.given)) return;
     for (Index i = 0; i < tokens.size(); ++i)
       fill_row<Isa>(shared.scores + i * shared.pitch + first, keys.size(), 0);
     for (Index row = tokens.begin * p_.group; row < tokens.end * p_.group; row += own.rows) {
@@ -111,8 +111,8 @@ class Indexer {
       for (Index i = 0; i < rows.size(); ++i) {
         const Row at = task.row(i);
         own.targets[i].scores = shared.scores + (at.token - tokens.begin) * shared.pitch;
-        read_scalars<Isa>(job_.weights.dtype,
-                          address(job_.weights, s.q_batch, at.head, s.q_begin + at.token), 1, 1,
+        read_scalars<Isa>(p_.head_weights.dtype,
+                          address(p_.head_weights, s.q_batch, at.head, s.q_begin + at.token), 1, 1,
                           &own.targets[i].weight);
       }
       score_rows_(p_, task, own.targets, Arena(own.products));
@@ -127,19 +127,18 @@ class Indexer {
     const Sequence s = sequence_of(p_, sequence);
     const float* const scores = shared.scores + item / blocks_ * shared.pitch;
     const Index count = visible_keys(p_, s, {token, token + 1}).count(), at = s.q_begin + token;
-    if (!is_empty(p_.selection.entries))
-      write_top_k<Isa>(scores, count, IndexRow::of(p_.selection.entries, s.q_batch, head, at),
-                       own.positions, own.ranks);
-    if (is_empty(job_.scores)) return;
-    char* const row = address(job_.scores, s.q_batch, head, at);
-    const Index step = job_.scores.stride.feature;
+    if (!is_empty(p_.chosen))
+      write_top_k<Isa>(scores, count, IndexRow::of(p_.chosen, s.q_batch, head, at), own.positions,
+                       own.ranks);
+    if (is_empty(p_.scores)) return;
+    char* const row = address(p_.scores, s.q_batch, head, at);
+    const Index step = p_.scores.stride.feature;
     const float unseen = -infinity;
-    for (Index i = 0; i < job_.scores.extent.feature; ++i)
+    for (Index i = 0; i < p_.scores.extent.feature; ++i)
       copy_bytes(row + 4 * i * step, i < count ? scores + i : &unseen, 4);
   }
 
-  const IndexerJob& job_;
-  const Problem& p_ = job_.problem;
+  const IndexerProblem& p_;
   const Crew& crew_;
   ScoreRows score_rows_;
   Index tokens_ = buffers(0).tokens;

@@ -120,9 +120,7 @@ class Call {
     if (a.kv_rows != nullptr && (a.v_transposed || a.mask == nullptr))
       return detail::refuse(status, StatusCode::unsupported,
                             "kv_rows is given; expected a mask, and V not transposed");
-    return (slopes_.data != nullptr && pages_.data != nullptr) ||
-           detail::refuse(status, StatusCode::out_of_memory, "could not allocate %lld bytes",
-                          slopes_.size + pages_.size);
+    return slopes_.check(status, "a list of slopes") && pages_.check(status, "a list of rows");
   }
 
   // ggml's: a geometric series over the largest power of two of heads, then its half steps.

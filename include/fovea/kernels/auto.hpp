@@ -15,13 +15,13 @@ struct Kernel<Isa, kernel::Auto> {
     return max(Flash::scratch_bytes(shape), Decode::scratch_bytes(shape));
   }
 
-  static Blocking blocking(const Job& job, const Sequence& s) {
-    return decodes(job.problem, s) ? Decode::blocking(job, s) : Flash::blocking(job, s);
+  static Blocking blocking(const Problem& p, const Sequence& s) {
+    return decodes(p, s) ? Decode::blocking(p, s) : Flash::blocking(p, s);
   }
 
   template <class K, class V>
-  static Choices choices(const Problem& p, const Sequence& s) {
-    return (decodes(p, s) ? Decode::template choices<K, V> : Flash::template choices<K, V>)(p, s);
+  static Description describe(const Problem& p, const Sequence& s) {
+    return (decodes(p, s) ? Decode::template describe<K, V> : Flash::template describe<K, V>)(p, s);
   }
 
   template <class K, class V>

@@ -11,49 +11,28 @@
 
 namespace fovea::detail::FOVEA_ABI {
 
-// K, V, Source and Target are element types, or void for any.
-template <class Isa>
+// Has the members of a KernelTable, each compiled only if it is used. K and V, or an append's
+// source and target, are element types, or void for any.
+template <class Isa, class K = void, class V = void>
 struct Compiled {
-  static const char* name() { return Isa::name; }
-
-  template <class K, class V, class Tag>
-  static constexpr Backend backend(Tag /*tag*/) {
+  template <class Tag>
+  static constexpr Backend backend() {
     return Worker<Isa>::template backend<Kernel<Isa, Tag>, K, V>();
   }
 
-  template <class Source, class Target>
-  static constexpr WriterBackend token_writer() {
-    return {ValueCheck<Isa, Source>::run, TokenWriter<Isa, Source, Target>::write};
-  }
+  static constexpr const char* name = Isa::name;
+  static constexpr Backend automatic = backend<kernel::Auto>();
+  static constexpr Backend flash = backend<kernel::Flash>(), decode = backend<kernel::Decode>();
+  static constexpr WriterBackend writer{ValueCheck<Isa, K>::run, TokenWriter<Isa, K, V>::write};
+  static constexpr MergeRows merger = merge_rows<Isa>;
+  static constexpr Operation<IndexerProblem> indexer{Indexer<Isa>::worker_bytes,
+                                                     Indexer<Isa>::template run<K>};
+  static constexpr Operation<LinearProblem> linear{LinearKernel<Isa>::worker_bytes,
+                                                   LinearKernel<Isa>::run};
+  static constexpr Operation<ConvProblem> conv{ConvKernel<Isa>::worker_bytes, ConvKernel<Isa>::run};
 
-  static constexpr MergeRows row_merger() { return merge_rows<Isa>; }
-
-  template <class K>
-  static constexpr IndexerBackend indexer() {
-    return {Indexer<Isa>::worker_bytes, Indexer<Isa>::template run<K>};
-  }
-
-  template <class = void>
-  static constexpr StateBackend<LinearProblem> linear() {
-    return {LinearKernel<Isa>::worker_bytes, LinearKernel<Isa>::run};
-  }
-
-  template <class = void>
-  static constexpr StateBackend<ConvProblem> conv() {
-    return {ConvKernel<Isa>::worker_bytes, ConvKernel<Isa>::run};
-  }
-
-  // All of the above, for every format.
-  static constexpr KernelTable table(const char* table_name) {
-    return {table_name,
-            backend<void, void>(kernel::Auto{}),
-            backend<void, void>(kernel::Flash{}),
-            backend<void, void>(kernel::Decode{}),
-            token_writer<void, void>(),
-            row_merger(),
-            indexer<void>(),
-            linear(),
-            conv()};
+  static constexpr KernelTable table(const char* unit) {
+    return {unit, automatic, flash, decode, writer, merger, indexer, linear, conv};
   }
 };
 

@@ -7,7 +7,7 @@
 
 #include "fovea/isa/math.hpp"
 #include "fovea/linear/blocks.hpp"
-#include "fovea/problem/linear_problem.hpp"
+#include "fovea/run/job.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
 
@@ -16,13 +16,15 @@ class ConvKernel {
  public:
   static Index worker_bytes(const ConvProblem& p) { return ConvKernel(p, nullptr).arena_.used(); }
 
-  static void run(const ConvProblem& p, int worker, int workers, char* scratch) {
-    ConvKernel kernel(p, scratch);
-    StateTasks tasks(p, 1, worker, workers);
-    for (StateTask task{}; tasks.next(task);) {
-      for (Index first = task.columns.begin; first < task.columns.end; first += kernel.width_)
-        kernel.convolve(task, {first, min(first + kernel.width_, task.columns.end)});
-    }
+  static void run(const ConvProblem& p, const Crew& crew) {
+    crew.each([&](int worker) {
+      ConvKernel kernel(p, crew.scratch(worker));
+      StateTasks tasks(p, 1, worker, crew.workers);
+      for (StateTask task{}; tasks.next(task);) {
+        for (Index first = task.columns.begin; first < task.columns.end; first += kernel.width_)
+          kernel.convolve(task, {first, min(first + kernel.width_, task.columns.end)});
+      }
+    });
   }
 
  private:

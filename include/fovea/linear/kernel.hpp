@@ -3,6 +3,7 @@
 
 #include "fovea/linear/loop.hpp"
 #include "fovea/linear/step.hpp"
+#include "fovea/run/crew.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
 
@@ -13,17 +14,9 @@ class LinearKernel {
     return LinearKernel(p, nullptr).arena_.used();
   }
 
-  static void run(const LinearProblem& p, int worker, int workers, char* scratch) {
-    LinearKernel kernel(p, scratch);
-    for (bool unfinished = true; unfinished; ++kernel.round_) {
-      unfinished = false;
-      StateTasks tasks(p, p.v.extent.head, worker, workers);
-      for (bool more = tasks.next(kernel.upcoming_); more;) {
-        kernel.task_ = kernel.upcoming_;
-        more = tasks.next(kernel.upcoming_);
-        unfinished |= kernel.run_round(more);
-      }
-    }
+  static void run(const LinearProblem& p, const Crew& crew) {
+    crew.each(
+        [&](int worker) { LinearKernel(p, crew.scratch(worker)).run_share(worker, crew.workers); });
   }
 
  private:
@@ -34,6 +27,18 @@ class LinearKernel {
   static constexpr Index round_tokens = 256;
 
   LinearKernel(const LinearProblem& p, char* scratch) : p_(p), arena_(scratch) {}
+
+  void run_share(int worker, int workers) {
+    for (bool unfinished = true; unfinished; ++round_) {
+      unfinished = false;
+      StateTasks tasks(p_, p_.v.extent.head, worker, workers);
+      for (bool more = tasks.next(upcoming_); more;) {
+        task_ = upcoming_;
+        more = tasks.next(upcoming_);
+        unfinished |= run_round(more);
+      }
+    }
+  }
 
   Block state_of(const StateTask& task, Index slot) const {
     return {slot, task.head, {0, dim_}, task.columns};

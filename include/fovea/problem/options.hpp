@@ -105,4 +105,23 @@ struct Options {
   Precision precision = Precision::exact;
 };
 
+/// Everything about a call of select_keys() other than its tensors.
+struct IndexerOptions {
+  /// The defaults, to which a call must add #kv_len or #kv_lens.
+  FOVEA_INLINE IndexerOptions() = default;
+
+  std::optional<std::int64_t> kv_len,  ///< Tokens so far, as Options::kv_len.
+      q_pos;                           ///< The first query's position, as Options::q_pos.
+  Indices kv_lens,                     ///< A length for each sequence, as Options::kv_lens.
+      q_positions,                     ///< A position for each sequence, as Options::q_positions.
+      q_offsets;                       ///< Makes the batch ragged, as Options::q_offsets.
+  /// Of the index keys: linear, the default, or paged.
+  Addressing addressing;
+  /// Whether the scores may trade accuracy for speed.
+  Precision precision = Precision::exact;
+  /// An optional output, the score of each position: f32 `[B, Hk, Sq, columns]`. It is -inf where
+  /// the query sees no key. With it, the selection may be left out.
+  AnyView scores;
+};
+
 }  // namespace fovea

@@ -24,6 +24,15 @@ struct ProductInfo {
       columns;       ///< The keys or features that it multiplies them by.
 };
 
+/// What a Plan does with one sequence. Its names may change between releases.
+struct Description {
+  const char* kernel;  ///< "Flash", "Decode", "Gemm" or "Gqa"; "none" if nothing would run. Static.
+  ProductInfo qk,      ///< The product that gives the scores.
+      pv;              ///< The product that gives the weighted sums.
+  std::int64_t splits;  ///< The parts that a row's keys are cut into, which workers may share.
+  char text[128];       ///< All of that, in words. Ends with a zero.
+};
+
 namespace detail {
 
 // Keeps the size of every kernel's scratch from overflowing.
@@ -59,11 +68,18 @@ struct Problem {
   Index columns;  // that a dense mask must have
   Index group;    // query heads per KV head
   double pairs;   // of a query row and a key that its sequence may see, over the whole batch
+  int workers;
+  bool two_phases;  // workers may share a row's keys, and merge afterwards
 
   // Computes hidden blocks and masks them, instead of skipping them.
   bool visit_hidden;
   // If not null, counts the query-key pairs of the tiles that are computed.
   Index* pairs_computed;
+};
+
+// It has no V and no `out`.
+struct IndexerProblem : Problem {
+  Tensor head_weights, chosen, scores;
 };
 
 namespace FOVEA_ABI {

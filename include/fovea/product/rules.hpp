@@ -69,7 +69,7 @@ struct Rules<Rule<Products, Applies, Needs>...> {
 };
 
 // `Static` is the element type of `x`, or void for any.
-template <class Isa, class Operands, template <class, class> class Table, class Static>
+template <class Isa, class Operands, template <class...> class Table, class Static>
 Method<Operands> choose_method(const Problem& p, const Sequence& s, const Operand& x) {
   const unsigned facts = facts_of(p, s, x, Isa::lanes);
   Method<Operands> chosen{};

@@ -10,11 +10,14 @@ struct Crew {
 
   FOVEA_INLINE char* scratch(Index worker) const { return workspace + worker * worker_bytes; }
 
+  // Otherwise it is one of a plan's workers, whose caller runs the others.
+  FOVEA_INLINE bool is_whole() const { return run != nullptr; }
+
   // Calls work(worker) for each, and returns when all have returned.
   template <class Function>
   FOVEA_INLINE void each(const Function& work) const {
-    run(
-        executor, [](const void* job, int i) { (*static_cast<const Function*>(job))(i); }, &work);
+    const Work call = [](const void* job, int i) { (*static_cast<const Function*>(job))(i); };
+    is_whole() ? run(executor, call, &work) : call(&work, lone_worker);
   }
 
   // Calls work(item, worker) for each item. Workers claim them as they become free.
@@ -27,11 +30,12 @@ struct Crew {
     });
   }
 
-  void* executor;
-  void (*run)(void* executor, Work work, const void* job);
   int workers;
   char* workspace;  // aligned to the cache line
   Index worker_bytes;
+  int lone_worker;
+  void (*run)(void* executor, Work work, const void* job) = nullptr;
+  void* executor = nullptr;
 };
 
 }  // namespace fovea::detail

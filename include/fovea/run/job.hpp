@@ -8,30 +8,28 @@
 
 namespace fovea::detail {
 
-struct Job {
-  Problem problem;
-  int workers;
-  bool two_phases;     // workers may share a row's keys, and merge afterwards
-  Index worker_bytes;  // each worker's part of the workspace; a multiple of the cache line
+// The code for one kind of problem, compiled for one ISA and the formats that the views can hold.
+template <class Work>
+struct Operation {
+  Index (*worker_bytes)(const Work& problem);  // a multiple of the cache line
+  void (*run)(const Work& problem, const Crew& crew);
 };
 
-// What a kernel does with one sequence.
-struct Choices {
-  const char* kernel;
-  ProductInfo qk, pv;
-  Index splits = 0;
-};
-
-// One kernel, compiled for one ISA and for the formats that the views can hold.
-// `workspace` is aligned to the cache line.
-struct Backend {
-  Index (*worker_bytes)(const Shape& shape, bool two_phases);
-  // With `next_share`, a counter that starts at 0, workers take work as they become free.
-  // Returns whether this worker left anything for the merge phase.
-  bool (*run)(const Job& job, int worker, char* workspace, int* next_share);
-  void (*merge)(const Job& job, int worker, char* workspace);
-  Choices (*describe)(const Job& job, Index sequence);
+// One kernel of attention.
+struct Backend : Operation<Problem> {
+  void (*merge)(const Problem& problem, const Crew& crew);  // which `run` does for a whole crew
+  Description (*describe)(const Problem& problem, Index sequence);
   Writes writes;
+};
+
+// A call of any operation. It has no workers until it has passed its checks.
+template <class Work, class Code = Operation<Work>>
+struct Job {
+  Code backend;
+  Work problem;
+  Status status = {};
+  int workers = 0;
+  Index worker_bytes = 0;
 };
 
 // One tensor of an append.
@@ -55,33 +53,15 @@ struct PartialTensors {
 using MergeRows = void (*)(const PartialTensors& a, const PartialTensors& b,
                            const PartialTensors& result);
 
-// The indexer's problem has no V, and its selection is an output.
-struct IndexerJob {
-  Problem problem;
-  Tensor weights, scores;
-};
-
-struct IndexerBackend {
-  Index (*worker_bytes)(const Shape& shape);
-  void (*run)(const IndexerJob& job, const Crew& crew);
-};
-
-// An operation whose workers each do a fixed part, and never meet.
-template <class Work>
-struct StateBackend {
-  Index (*worker_bytes)(const Work& problem);
-  void (*run)(const Work& problem, int worker, int workers, char* scratch);
-};
-
 // Everything that one ISA compiles.
 struct KernelTable {
   const char* name;
   Backend automatic, flash, decode;
   WriterBackend writer;
-  MergeRows merge_rows;
-  IndexerBackend indexer;
-  StateBackend<LinearProblem> linear;
-  StateBackend<ConvProblem> conv;
+  MergeRows merger;
+  Operation<IndexerProblem> indexer;
+  Operation<LinearProblem> linear;
+  Operation<ConvProblem> conv;
 };
 
 }  // namespace fovea::detail

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "fovea/problem/selection.hpp"
-#include "fovea/run/job.hpp"
 
 namespace fovea::detail::FOVEA_ABI {
 
@@ -18,8 +17,8 @@ struct Blocking {
 };
 
 // How many tasks of this size would make up a worker's part of the whole job.
-inline double tasks_per_worker(const Job& job, Index rows, Index keys) {
-  return job.problem.pairs / (job.workers * static_cast<double>(rows * keys));
+inline double tasks_per_worker(const Problem& p, Index rows, Index keys) {
+  return p.pairs / (p.workers * static_cast<double>(rows * keys));
 }
 
 // The fewest of a row's keys that a worker takes.
@@ -28,8 +27,8 @@ inline Index least_share(const Problem& p, const Splits& splits) {
 }
 
 // Whether equal tasks of this size keep the workers busy for most of the time.
-inline bool shares_evenly(const Job& job, Index rows, Index keys) {
-  const double each = tasks_per_worker(job, rows, keys);
+inline bool shares_evenly(const Problem& p, Index rows, Index keys) {
+  const double each = tasks_per_worker(p, rows, keys);
   return 3 * __builtin_ceil(each) <= 4 * each;
 }
 
@@ -92,9 +91,9 @@ class SequenceTasks {
 // The tasks of a job. `blocking_of` is the kernel's choice for one sequence.
 class Schedule {
  public:
-  using BlockingOf = Blocking (*)(const Job&, const Sequence&);
+  using BlockingOf = Blocking (*)(const Problem&, const Sequence&);
 
-  Schedule(const Job& job, BlockingOf blocking_of) : job_(job), blocking_of_(blocking_of) {
+  Schedule(const Problem& p, BlockingOf blocking_of) : p_(p), blocking_of_(blocking_of) {
     for_each_sequence([&](const SequenceTasks& tasks) {
       cost_ += tasks.cost();
       largest_split_ = max(largest_split_, tasks.split_block_cost());
@@ -105,12 +104,12 @@ class Schedule {
   // Visits one worker's tasks: a fixed share, or with `next_share` those that it claims.
   template <class Visit>
   void for_each_task(int worker, int* next_share, const Visit& visit) const {
-    if (!is_empty(job_.problem.key_mass)) return for_each_head(worker, next_share, visit);
+    if (!is_empty(p_.key_mass)) return for_each_head(worker, next_share, visit);
     // A worker has room for the partial results of only one share. So shares are claimed only if
     // there are enough row blocks to balance the work without parting their splits.
-    const bool claims = next_share != nullptr && job_.workers > 1 &&
-                        largest_split_ <= cost_ / (4 * Index{job_.workers});
-    const Index rounds = claims ? 6 : 1, none = rounds * job_.workers;
+    const bool claims = next_share != nullptr && p_.workers > 1 &&
+                        largest_split_ <= cost_ / (4 * Index{p_.workers});
+    const Index rounds = claims ? 6 : 1, none = rounds * p_.workers;
     const auto claim = [&] { return __atomic_fetch_add(next_share, 1, __ATOMIC_RELAXED); };
     // Later shares lie further on, so the sequences are walked once.
     Index index = claims ? claim() : worker, spent = 0;
@@ -118,7 +117,7 @@ class Schedule {
       for (; index < none; index = claims ? claim() : none) {
         const Range share = share_of(index, rounds);
         tasks.for_each({share.begin - spent, share.end - spent},
-                       claims || !job_.two_phases || weighs(job_.problem), visit);
+                       claims || !p_.two_phases || weighs(p_), visit);
         if (share.end > spent + tasks.cost()) break;
       }
       spent += tasks.cost();
@@ -129,51 +128,44 @@ class Schedule {
  private:
   // Each round but the last hands out half of what is left, so a slow core holds up only a little.
   Range share_of(Index index, Index rounds) const {
-    const Index round = index / job_.workers;
+    const Index round = index / p_.workers;
     const Index begin = cost_ - (cost_ >> round);
     const Index size = (round + 1 == rounds ? cost_ : cost_ - (cost_ >> (round + 1))) - begin;
     const auto edge = [&](Index i) {
-      return begin + size / job_.workers * i + size % job_.workers * i / job_.workers;
+      return begin + size / p_.workers * i + size % p_.workers * i / p_.workers;
     };
-    return {edge(index % job_.workers), edge(index % job_.workers + 1)};
+    return {edge(index % p_.workers), edge(index % p_.workers + 1)};
   }
 
   // A key's mass is a sum over all the rows of its head. So one worker takes them all, last first.
   template <class Visit>
   FOVEA_NOINLINE void for_each_head(int worker, int* next_share, const Visit& visit) const {
-    const Problem& p = job_.problem;
-    Index unit = 0, own = worker - job_.workers;
-    const auto claim = [&] {
-      own = next_share != nullptr ? __atomic_fetch_add(next_share, 1, __ATOMIC_RELAXED)
-                                  : own + job_.workers;
+    const auto claim = [&](Index fixed) {
+      return next_share != nullptr ? __atomic_fetch_add(next_share, 1, __ATOMIC_RELAXED) : fixed;
     };
-    claim();
-    for (Index index = 0; index < p.sequences; ++index) {
-      const Sequence s = sequence_of(p, index);
-      Index team = p.shape.kv_heads;
-      for_each_part(s, [&](const Sequence& first) {
-        team = blocking_of_(job_, first).groups;
-        return false;
-      });
-      for (Index head = 0; head < p.shape.kv_heads; head += team) {
+    for (Index index = 0, unit = 0, own = claim(worker); index < p_.sequences; ++index) {
+      const Sequence s = sequence_of(p_, index);
+      const Index all = p_.shape.kv_heads;
+      const Index team = parts_of(s) > 0 ? blocking_of_(p_, part_of(s, 0)).groups : all;
+      for (Index head = 0; head < all; head += team) {
         if (unit++ != own) continue;
-        const Range heads{head, min(head + team, p.shape.kv_heads)};
+        const Range heads{head, min(head + team, all)};
         clear_mass(index, heads);
-        for_each_part(s, [&](const Sequence& part) {
-          const Blocking b = blocking_of_(job_, part);
+        for (Index i = 0; i < parts_of(s); ++i) {
+          const Sequence part = part_of(s, i);
+          const Blocking b = blocking_of_(p_, part);
           for (Index end = part.q_len * b.group, row = 0; end > 0; end = row) {
             row = round_down(end - 1, b.rows);
             visit(Task{part, b.group, heads, {row, end}, b.splits, {0, b.splits.count}});
           }
-          return true;
-        });
-        claim();
+        }
+        own = claim(own + p_.workers);
       }
     }
   }
 
   void clear_mass(Index sequence, const Range& heads) const {
-    const Tensor& mass = job_.problem.key_mass;
+    const Tensor& mass = p_.key_mass;
     for (Index head = heads.begin; head < heads.end; ++head) {
       float* const row = &element<float>(mass, sequence, head, 0);
       for (Index i = 0, count = mass.extent.feature, step = mass.stride.feature; i < count; ++i)
@@ -181,29 +173,27 @@ class Schedule {
     }
   }
 
-  // With a selection, each query is a sequence of its own. Both stop when `visit` returns false.
-  template <class Visit>
-  bool for_each_part(const Sequence& s, const Visit& visit) const {
-    const Problem& p = job_.problem;
-    const bool selects = p.selection.entries.given;
-    for (Index token = 0; token < s.q_len && !is_empty(p.out); token += selects ? 1 : s.q_len) {
-      if (!visit(selects ? query_of(p, s, token) : s)) return false;
-    }
-    return true;
+  // With a selection, each query is a sequence of its own.
+  Index parts_of(const Sequence& s) const {
+    return is_empty(p_.out) ? 0 : p_.selection.entries.given ? s.q_len : min(s.q_len, 1);
+  }
+  Sequence part_of(const Sequence& s, Index i) const {
+    return p_.selection.entries.given ? query_of(p_, s, i) : s;
   }
 
+  // Stops when `visit` returns false.
   template <class Visit>
   void for_each_sequence(const Visit& visit) const {
-    const Problem& p = job_.problem;
-    const auto visit_tasks = [&](const Sequence& part) {
-      return visit(SequenceTasks(p, part, blocking_of_(job_, part)));
-    };
-    for (Index index = 0; index < p.sequences && !is_empty(p.out); ++index) {
-      if (!for_each_part(sequence_of(p, index), visit_tasks)) return;
+    for (Index index = 0; index < p_.sequences && !is_empty(p_.out); ++index) {
+      const Sequence s = sequence_of(p_, index);
+      for (Index i = 0; i < parts_of(s); ++i) {
+        const Sequence part = part_of(s, i);
+        if (!visit(SequenceTasks(p_, part, blocking_of_(p_, part)))) return;
+      }
     }
   }
 
-  const Job& job_;
+  const Problem& p_;
   BlockingOf blocking_of_;
   Index cost_ = 0, largest_split_ = 0;
 };

@@ -4,6 +4,7 @@
 // two, and in the merge phase all who have part of a block each finish some of its rows.
 #pragma once
 
+#include "fovea/run/job.hpp"
 #include "fovea/run/schedule.hpp"
 #include "fovea/run/split_tree.hpp"
 #include "fovea/softmax/non_finite.hpp"
@@ -22,7 +23,7 @@ class Worker {
   // K and V are element types, or void for any.
   template <class Kernel, class K, class V>
   static constexpr Backend backend(Writes writes = Writes::weights_and_mass) {
-    return {worker_bytes<Kernel>, run<Kernel, K, V>, merge, describe<Kernel, K, V>, writes};
+    return {{worker_bytes<Kernel>, run<Kernel, K, V>}, merge, describe<Kernel, K, V>, writes};
   }
 
   // For the kernel's buffers.
@@ -33,18 +34,17 @@ class Worker {
   FOVEA_INLINE void for_each_split(Task task, ReadLines read_v, const Attend& attend) {
     for (Index split = task.own_splits.begin; split < task.own_splits.end; ++split) {
       task.keys = task.keys_of(split);
-      attend_guarded<Isa>(job_.problem, task, read_v, state_at(task, next_place(task)), values_,
-                          attend);
+      attend_guarded<Isa>(p_, task, read_v, state_at(task, next_place(task)), values_, attend);
       push(tree(), {{split, split + 1}, next_place(task)}, task, {0, task.row_count()});
     }
     if (task.own_splits.size() == task.splits.count)
-      write_output<Isa>(job_.problem, task, 0, state_at(task, first_place_));
+      write_output<Isa>(p_, task, 0, state_at(task, first_place_));
   }
 
   // After that, the kernel's second pass, which has no V.
   template <class Products, class Qk>
   FOVEA_NOINLINE void weigh_keys(Task task, const Qk& qk) const {
-    Problem p = job_.problem;
+    Problem p = p_;
     p.v = {}, p.shape.value_dim = 0;
     task.keys = {0, task.sequence.key_count};
     prepare_to_weigh<Isa>(p, task, state_at(task, first_place_));
@@ -67,59 +67,63 @@ class Worker {
     bool idle, merged;
   };
 
-  Worker(const Job& job, int index, char* workspace)
-      : job_(job), index_(index), workspace_(workspace) {}
+  Worker(const Problem& p, const Crew& crew, int index) : p_(p), crew_(crew), index_(index) {}
 
-  static Index state_bytes(Index rows, const Shape& shape, bool two_phases) {
-    const Index largest = SoftmaxState::bytes(rows, shape.value_dim);
-    const Index split = min(split_budget(shape.value_dim), (max_split_depth + 1) * largest);
-    return max(split, largest) + (two_phases ? split : 0);
+  static Index state_bytes(const Problem& p, Index rows) {
+    const Index largest = SoftmaxState::bytes(rows, p.shape.value_dim);
+    const Index split = min(split_budget(p.shape.value_dim), (max_split_depth + 1) * largest);
+    return max(split, largest) + (p.two_phases ? split : 0);
   }
 
   template <class Kernel>
-  static Index worker_bytes(const Shape& shape, bool two_phases) {
+  static Index worker_bytes(const Problem& p) {
     return round_up(sizeof(Header), cache_line) + Selector::bytes() +
-           state_bytes(Kernel::most_rows(shape), shape, two_phases) + Kernel::scratch_bytes(shape);
+           state_bytes(p, Kernel::most_rows(p.shape)) + Kernel::scratch_bytes(p.shape);
+  }
+
+  // The workers of a whole crew take work as they become free, and merge if they must.
+  template <class Kernel, class K, class V>
+  static void run(const Problem& p, const Crew& crew) {
+    int next_share = 0;
+    bool needs_merge = false;
+    crew.each([&](int index) {
+      if (Worker(p, crew, index)
+              .run_tasks(Kernel::blocking, Kernel::template run<K, V>, Kernel::most_rows(p.shape),
+                         crew.is_whole() ? &next_share : nullptr))
+        __atomic_store_n(&needs_merge, true, __ATOMIC_RELAXED);
+    });
+    if (needs_merge && crew.is_whole()) merge(p, crew);
   }
 
   template <class Kernel, class K, class V>
-  static bool run(const Job& job, int index, char* workspace, int* next_share) {
-    return Worker(job, index, workspace)
-        .run_tasks(Kernel::blocking, Kernel::template run<K, V>,
-                   Kernel::most_rows(job.problem.shape), next_share);
-  }
-
-  template <class Kernel, class K, class V>
-  static Choices describe(const Job& job, Index index) {
-    const Problem& p = job.problem;
+  static Description describe(const Problem& p, Index index) {
     Sequence s = sequence_of(p, index);
     if (p.selection.entries.given) s = query_of(p, s, s.q_len - 1);
-    Choices chosen = Kernel::template choices<K, V>(p, s);
-    chosen.splits = Kernel::blocking(job, s).splits.count;
-    return chosen;
+    Description said = Kernel::template describe<K, V>(p, s);
+    said.splits = Kernel::blocking(p, s).splits.count;
+    return said;
   }
 
-  static void merge(const Job& job, int index, char* workspace) {
-    if (!job.two_phases) return;
-    const Worker worker(job, index, workspace);
-    Header& own = worker.header(index);
-    for (int i = 0; i < own.shared && !own.merged; ++i) worker.merge_block(own.blocks[i].task);
-    own.merged = true;  // so that merging again does nothing
+  static void merge(const Problem& p, const Crew& crew) {
+    if (!p.two_phases) return;
+    crew.each([&](int index) {
+      const Worker worker(p, crew, index);
+      Header& own = worker.header(index);
+      for (int i = 0; i < own.shared && !own.merged; ++i) worker.merge_block(own.blocks[i].task);
+      own.merged = true;  // so that merging again does nothing
+    });
   }
 
-  Header& header(int index) const {
-    return *reinterpret_cast<Header*>(workspace_ + index * job_.worker_bytes);
-  }
+  Header& header(int index) const { return *reinterpret_cast<Header*>(crew_.scratch(index)); }
   SplitTree& tree() const { return header(index_).blocks[header(index_).shared].tree; }
 
   SoftmaxState state_at(const Task& task, Index place) const {
-    Arena arena(workspace_ + place);
-    return SoftmaxState::in(arena, task.row_count(), job_.problem.shape.value_dim);
+    Arena arena(crew_.workspace + place);
+    return SoftmaxState::in(arena, task.row_count(), p_.shape.value_dim);
   }
 
   Index next_place(const Task& task) const {
-    return first_place_ +
-           tree().size() * SoftmaxState::bytes(task.row_count(), job_.problem.shape.value_dim);
+    return first_place_ + tree().size() * SoftmaxState::bytes(task.row_count(), p_.shape.value_dim);
   }
 
   // Merges only some `rows` of the states.
@@ -130,21 +134,21 @@ class Worker {
     });
   }
 
+  // Returns whether it left anything for the merge phase.
   FOVEA_NOINLINE bool run_tasks(Schedule::BlockingOf blocking, RunTask run_task, Index most_rows,
                                 int* next_share) {
     Header& own = header(index_);
     own.shared = 0;
     own.idle = true;
     own.merged = false;
-    first_place_ = index_ * job_.worker_bytes + round_up(sizeof(Header), cache_line);
-    scratch_ = Arena(workspace_ + first_place_ +
-                     state_bytes(most_rows, job_.problem.shape, job_.two_phases));
+    first_place_ = index_ * crew_.worker_bytes + round_up(sizeof(Header), cache_line);
+    scratch_ = Arena(crew_.workspace + first_place_ + state_bytes(p_, most_rows));
     Selector selector(scratch_);
-    Schedule(job_, blocking).for_each_task(index_, next_share, [&](Task task) {
-      selector.select(job_.problem, task);
+    Schedule(p_, blocking).for_each_task(index_, next_share, [&](Task task) {
+      selector.select(p_, task);
       own.idle = false;
       tree().clear();
-      run_task(job_.problem, task, *this);
+      run_task(p_, task, *this);
       if (task.own_splits.size() == task.splits.count) return;
       first_place_ = next_place(task);
       own.blocks[own.shared++].task = task;
@@ -172,13 +176,12 @@ class Worker {
       if (block->task.own_splits.end == task.splits.count) break;
       for (++index; header(index).idle;) ++index;
     }
-    write_output<Isa>(job_.problem, task, rows.begin,
-                      state_at(task, whole.begin()->place).slice(rows));
+    write_output<Isa>(p_, task, rows.begin, state_at(task, whole.begin()->place).slice(rows));
   }
 
-  const Job& job_;
+  const Problem& p_;
+  const Crew& crew_;
   int index_;
-  char* workspace_;
   Index first_place_ = 0;  // of the states of the task in hand
   Arena scratch_;
   Values values_ = Values::all;

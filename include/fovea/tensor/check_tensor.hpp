@@ -128,6 +128,13 @@ FOVEA_INLINE Axes with_features(const Axes& extent, Index features) {
   return {extent.batch, extent.head, extent.token, features};
 }
 
+// An input whose extents follow from another's. One that is not given passes.
+inline bool check_optional(Status& status, const char* what, const Tensor& t, TypeSet types,
+                           const Axes& expected, const char* source) {
+  return !t.given ||
+         (check_input(status, what, t, types) && check_extents(status, what, t, expected, source));
+}
+
 inline bool check_output(Status& status, const char* what, const Tensor& t, TypeSet types,
                          const Axes& expected, const char* source) {
   return check_input(status, what, t, types) && check_extents(status, what, t, expected, source) &&
@@ -159,16 +166,12 @@ inline bool check_operand(Status& status, const OperandNames& names, const Opera
     return refuse(status, StatusCode::bad_type, "%s has type %s with %s; only %s them",
                   names.values, format.name, x.zero_points.given ? "zero points" : "scales",
                   x.zero_points.given ? "i8 takes" : "i8 and fp8_e4m3 take");
-  if (!x.scales.given)
-    return !integers || bare_codes ||
-           refuse(status, StatusCode::bad_type, "%s is %s without scales; expected a ScaledView",
+  if (integers && !x.scales.given && !bare_codes)
+    return refuse(status, StatusCode::bad_type, "%s is %s without scales; expected a ScaledView",
                   names.values, format.name);
   const Axes per_token = with_features(x.values.extent, 1);
-  return check_input(status, names.scales, x.scales, only_f32) &&
-         check_extents(status, names.scales, x.scales, per_token, names.values) &&
-         (!x.zero_points.given ||
-          (check_input(status, names.zero_points, x.zero_points, only_i8) &&
-           check_extents(status, names.zero_points, x.zero_points, per_token, names.values)));
+  return check_optional(status, names.scales, x.scales, only_f32, per_token, names.values) &&
+         check_optional(status, names.zero_points, x.zero_points, only_i8, per_token, names.values);
 }
 
 // For Indices and Floats. An array that is not given passes.

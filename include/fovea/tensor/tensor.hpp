@@ -67,6 +67,13 @@ Operand lower_operand(const ScaledView<Codes>& view) {
   return {codes, lower_scales(view.scales, codes.extent), lower(view.zero_points)};
 }
 
+// From an optional one.
+template <class Given>
+float scale_for(const Tensor& k, const Given& scale) {
+  const auto dim = static_cast<double>(max(k.extent.feature, 1));
+  return scale.has_value() ? *scale : static_cast<float>(1 / __builtin_sqrt(dim));
+}
+
 FOVEA_INLINE bool is_empty(const Tensor& t) {
   return t.extent.batch == 0 || t.extent.head == 0 || t.extent.token == 0 || t.extent.feature == 0;
 }

@@ -121,8 +121,8 @@ nb::object py_attention(handle q, handle k, handle v, handle out, std::optional<
   without_gil([&] {
     const Threads team(Describes ? 1 : threads);
     const Plan plan = plan_for(queries, cache, output, options, team.workers(), Phases::two);
-    if (!Describes) return detail::execute(detail::contents_of(plan), team);
-    for (int64_t i = 0; i < detail::contents_of(plan).job.problem.sequences; ++i) {
+    if (!Describes) return plan.execute(team);
+    for (int64_t i = 0; i < detail::contents_of(plan).problem.sequences; ++i) {
       const std::string line = describe(plan, i).text + std::string("\n");
       if (said.find(line) == std::string::npos) said += line;
     }
