@@ -38,8 +38,8 @@ coverage() {
   need llvm-14
   local out=$PWD/build/matrix/coverage
   rm -rf "$out/profiles"
-  LLVM_PROFILE_FILE=$out/profiles/%2m.profraw FOVEA_SWEEP_PERCENT=100 old_clang coverage 17 "-fprofile-instr-generate -fcoverage-mapping" \
-    -DFOVEA_TEST_SLICE=OFF -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DFOVEA_DISPATCH_OPTIMIZATION=-Wno-pass-failed -DFOVEA_DISPATCH_ONLY="avx2;avx512_vnni"
+  LLVM_PROFILE_FILE=$out/profiles/%2m.profraw FOVEA_SWEEP_PERCENT=100 old_clang coverage 17 "-fprofile-instr-generate -fcoverage-mapping -Wno-pass-failed" \
+    -DFOVEA_TEST_SLICE=OFF -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DFOVEA_DISPATCH_ONLY="avx2;avx512_vnni"
   llvm-profdata-14 merge "$out"/profiles/* -o "$out/all.profdata"
   llvm-cov-14 export -format=lcov -instr-profile="$out/all.profdata" "$out/tests/fovea_tests" -object="$out/tests/cuda/fovea_cuda_twin_tests" include |
     awk -F '[:,]' '$1 == "SF" { file = $2 } $1 == "DA" { ++lines; if ($3 == 0) { print file ":" $2; ++missed } }

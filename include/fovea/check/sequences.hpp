@@ -47,9 +47,7 @@ inline bool check_lengths(Status& status, const Problem& p) {
 }
 
 inline bool check_sequences(Status& status, Problem& p) {
-  const bool differ = p.kv_lens.given() || p.q_positions.given() || p.q_offsets.given() ||
-                      p.token_positions.size() > 0 ||
-                      (is_paged(p.addressing) && !p.addressing.on_device);
+  const bool differ = sequences_differ(p) || (is_paged(p.addressing) && !p.addressing.on_device);
   // With no array to tell them apart, the first sequence stands for all, however many they are.
   const Index copies = differ ? 1 : p.sequences;
   for (Index index = 0; index < p.sequences; index += copies) {

@@ -75,7 +75,7 @@ class Pieces {
     ahead = stream;
   }
 
-  FOVEA_INLINE void point_at(const LiveKeys& live, bool any_dim, const Filter& filter) {
+  FOVEA_INLINE void point_at(const LiveKeys& live, bool any_size, const Filter& filter) {
     first_ = lines.at(live.first(), 0);
     filter_ = filter;
     const Index single_run = live.first().count == live.used() ? live.used() : 0;
@@ -94,7 +94,7 @@ class Pieces {
     single_run_ = single_run;
     const Index dim = t_.extent.feature;
     const bool whole_rows =
-        t_.stride.feature == 1 && (any_dim ? dim >= max_lanes : dim % max_lanes == 0);
+        t_.stride.feature == 1 && (any_size ? dim >= max_lanes : dim % max_lanes == 0);
     in_place_ = filter.read == nullptr &&
                 (lines.by_feature ? ragged == 0 && filter.unseen == nullptr : whole_rows);
     if (in_place_ && filter.unseen != nullptr) avoid_unseen(live.used());

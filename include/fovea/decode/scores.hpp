@@ -17,17 +17,23 @@ template <class Isa>
 FOVEA_INLINE void add_bias(const Problem& p, const Task& task, const TileMask& mask,
                            const RowScores& scores) {
   mask.for_each_stretch(mask.partial(), {0, task.sequence.key_count}, [&](const Range& keys) {
-    float bias[max_tile_keys + max_lanes];
-    const bool shared = bias_is_shared(p), by_head = bias_varies_by_head(p);
-    for (Index i = 0, filled = -1; i < scores.rows; ++i) {
-      if (i == 0 || !shared) {
-        const Row row = task.row(i);
-        if (row.token != filled || by_head)
-          fill_bias<Isa>(p, task.sequence, row, keys, -infinity, bias);
-        filled = row.token;
+    constexpr Index room = max_tile_keys + max_lanes;
+    alignas(cache_line) float bias[room];
+    const Index count = padded(keys.size()), pitch = count + max_lanes;
+    const auto add = [&](const RowRun& run, Index at) {
+      const bool alike = have_one_bias(p, run);
+      for (Index first = 0, step = alike ? run.count : room / pitch; first < run.count;
+           first += step) {
+        const Index rows = min(step, run.count - first);
+        fill_bias<Isa>(p, task.sequence, {run[first], alike ? 1 : rows, run.of_tokens}, keys,
+                       -infinity, bias, pitch);
+        float* const x = scores.row(at + first) + mask.live_before(keys.begin);
+        for (Index i = 0; i < rows; ++i)
+          bias_row<Isa>(x + i * score_pitch, bias + (alike ? 0 : i * pitch), count);
       }
-      bias_row<Isa>(scores.row(i) + mask.live_before(keys.begin), bias, padded(keys.size()));
-    }
+    };
+    bias_is_shared(p) ? add({task.row(0), scores.rows}, 0)
+                      : task.for_each_run({0, scores.rows}, add);
   });
   const Blocks beyond_reach = p.relative_bias.given ? mask.live & mask.full : 0;
   mask.for_each_stretch(beyond_reach, {0, task.sequence.key_count}, [&](const Range& keys) {

@@ -42,7 +42,7 @@ class DecodeTiles {
   DecodeTiles(const Problem& p, const Task& task, const DecodeMethod& k, const DecodeMethod& v,
               Arena arena)
       : p_(p), task_(task), qk_(k), pv_(v), at_{arena, p.shape, task.row_count()} {
-    load_queries();
+    prepare_queries();
   }
 
   FOVEA_NOINLINE void load(const VisibleTiles& tiles) {
@@ -50,10 +50,10 @@ class DecodeTiles {
     const Values values = tiles.task().values;
     pass_ = {tile_.live, 0, pass_.size};
     at_.live.locate(tile_, task_.sequence);
-    k_.point_at(at_.live, qk_.any_dim, {});
+    k_.point_at(at_.live, qk_.any_size, {});
     filter_ = {values == Values::seen ? find_unseen() : nullptr,
                values == Values::finite ? pv_.read : nullptr};
-    if (p_.v.values.given) v_.point_at(at_.live, pv_.any_dim, filter_);
+    if (p_.v.values.given) v_.point_at(at_.live, pv_.any_size, filter_);
     count_pairs(p_, task_.row_count(), keys_in(tile_.live));
     read_ahead_.queue(at_.live, tile_.live, tiles.upcoming());
   }
@@ -134,11 +134,11 @@ class DecodeTiles {
     return fit >= piece_keys ? 4 : fit >= 2 * key_block ? 2 : 1;
   }
 
-  FOVEA_NOINLINE void load_queries() const {
+  FOVEA_NOINLINE void prepare_queries() const {
     const Index dim = p_.shape.key_dim;
+    load_queries<Isa>(p_, task_, {0, task_.row_count()}, at_.queries, query_pitch);
     for (Index i = 0; i < task_.row_count(); ++i) {
       float* const query = at_.queries + i * query_pitch;
-      load_query<Isa>(p_, task_.sequence, task_.row(i), query);
       at_.query_sums[i] = p_.k.zero_points.given ? reduce_row<Isa, Add>(query, dim) : 0;
       for (Index b = 0; k_format_.has_offsets && b * quant_block < dim; ++b)
         at_.block_sums[i * max_blocks_in_row + b] =
@@ -162,6 +162,7 @@ class DecodeTiles {
         tile.point(x, at_.live, piece, head);
         if (method.prepare != nullptr)
           method.prepare(x, tile.lines.by_feature, at_.wide, at_.ahead);
+        if (method.any_size) x.count = min(x.count, (at_.live.used() - piece.keys.begin + 3) & -4);
         x.pitch = pitch;
         x.scratch = at_.scratch;
         const auto from_row = [&](Index row) FOVEA_LAMBDA -> const PieceOperands& {

@@ -42,26 +42,18 @@ struct PanelOperands {
   float* scratch;        // as large as the scores
 };
 
-// Makes a line for each row of the panel with make(row, line), and calls
-// visit(index in the panel, vector) with their transpose. Spare lanes repeat the last row.
-// `lines` has room for a vector of lines, `pitch` apart.
+// Calls visit(index in the panel, vector) with the transpose of a line for each of its rows, and
+// with the last row again in spare lanes. make(rows, lines) finds those of some rows of the task.
 template <class Isa, class Make, class Visit>
-FOVEA_INLINE void transpose_rows(const Task& task, const Panel& panel, Index length,
-                                 bool same_for_all_heads, float* lines, Index pitch,
-                                 const Make& make, const Visit& visit) {
-  for (Index first = 0; first < panel.width; first += Isa::lanes) {
-    const float* made[max_lanes];
-    for (Index i = 0, token = -1; i < Isa::lanes; ++i) {
-      const Row row = task.row(panel.offset + first + i);
-      const bool repeats =
-          first + i >= panel.rows.size() || (same_for_all_heads && row.token == token);
-      if (!repeats) make(row, lines + i * pitch);
-      made[i] = repeats ? made[i - 1] : lines + i * pitch;
-      token = row.token;
-    }
-    for_each_column<Isa>([&](int i) FOVEA_LAMBDA { return made[i]; }, length,
-                         [&](Index i, VecOf<Isa> x)
-                             FOVEA_LAMBDA { visit(i * panel.width + first, x); });
+FOVEA_INLINE void transpose_rows(const Panel& panel, Index length, const Make& make,
+                                 const Visit& visit) {
+  for (Index first = 0, width = panel.width; first < width; first += Isa::lanes) {
+    const float* lines[max_lanes];
+    const Index count = min(panel.rows.size() - first, Isa::lanes);
+    make(Range{panel.offset + first, panel.offset + first + count}, +lines);
+    for (Index i = count; i < Isa::lanes; ++i) lines[i] = lines[count - 1];
+    for_each_column<Isa>([&](int i) FOVEA_LAMBDA { return lines[i]; }, length,
+                         [&](Index i, VecOf<Isa> x) FOVEA_LAMBDA { visit(i * width + first, x); });
   }
 }
 

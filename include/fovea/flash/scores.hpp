@@ -13,22 +13,41 @@ FOVEA_INLINE void cap(const PanelScores& scores, float softcap) {
     cap_row<Isa>(scores.data + own.begin * scores.width, own.size() * scores.width, softcap);
 }
 
+// `x` has the scores of these keys.
+template <class Isa>
+FOVEA_INLINE void add_bias(const Problem& p, const Task& task, const Panel& panel,
+                           const Range& keys, float* x) {
+  constexpr Index pitch = Isa::Tuning::flash_tile_keys + max_lanes;
+  alignas(cache_line) float bias[Isa::lanes * pitch];
+  if (bias_is_shared(p)) {
+    fill_bias<Isa>(p, task.sequence, {task.row(0)}, keys, 0, bias);
+    for (Index key = 0, count = keys.size(), width = panel.width; key < count; ++key) {
+      for (Index i = 0; i < width; i += Isa::lanes)
+        add_bias<Isa>(x + key * width + i, Isa::splat(bias[key]));
+    }
+    return;
+  }
+  const auto make = [&](const Range& rows, const float** lines) {
+    task.for_each_run(rows, [&](const RowRun& run, Index at) {
+      const bool alike = have_one_bias(p, run);
+      fill_bias<Isa>(p, task.sequence, alike ? RowRun{run.first} : run, keys, 0, bias + at * pitch,
+                     pitch);
+      for (Index i = 0; i < run.count; ++i) lines[at + i] = bias + (alike ? at : at + i) * pitch;
+    });
+  };
+  transpose_rows<Isa>(panel, keys.size(), make, [x](Index i, VecOf<Isa> column) FOVEA_LAMBDA {
+    add_bias<Isa>(x + i, column);
+  });
+}
+
 // A panel's scores lie at their keys' places in the tile.
 template <class Isa>
 FOVEA_NOINLINE void add_bias(const Problem& p, const Task& task, const Panel& panel,
                              const TileMask& mask, const PanelScores& scores) {
-  constexpr Index pitch = Isa::Tuning::flash_tile_keys + max_lanes;
   for (const Range own : scores.keys) {
     const Range within{mask.origin + own.begin, mask.origin + own.end};
     mask.for_each_stretch(mask.partial(), within, [&](const Range& keys) {
-      float* const x = scores.data + (keys.begin - mask.origin) * scores.width;
-      float lines[Isa::lanes * pitch];
-      transpose_rows<Isa>(
-          task, panel, keys.size(), !bias_varies_by_head(p), lines, pitch,
-          [&](const Row& row, float* line) {
-            fill_bias<Isa>(p, task.sequence, row, keys, 0, line);
-          },
-          [&](Index i, VecOf<Isa> bias) FOVEA_LAMBDA { add_bias<Isa>(x + i, bias); });
+      add_bias<Isa>(p, task, panel, keys, scores.data + (keys.begin - mask.origin) * scores.width);
     });
     const Blocks beyond_reach = p.relative_bias.given ? mask.live & mask.full : 0;
     mask.for_each_stretch(beyond_reach, within, [&](const Range& keys) {

@@ -44,7 +44,7 @@ class FlashTiles {
         at_{arena, p.shape, task.rows.size()},
         k_(side(p.k, k, at_.k, at_.scales)),
         v_(side(p.v, v, at_.v, at_.scales + tile_keys)) {
-    for (Index index = 0; index < panels(); ++index) load_queries(panel(index));
+    for (Index index = 0; index < panels(); ++index) prepare_queries(panel(index));
   }
 
   Index panels() const { return ceil_div(task_.rows.size(), panel_rows); }
@@ -132,13 +132,16 @@ class FlashTiles {
     return all;
   }
 
-  FOVEA_NOINLINE void load_queries(const Panel& panel) const {
+  FOVEA_NOINLINE void prepare_queries(const Panel& panel) const {
     const Queries q = queries_of(panel);
     const Index dim = p_.shape.key_dim;
-    transpose_rows<Isa>(
-        task_, panel, dim, false, at_.scratch, padded(dim),
-        [&](const Row& row, float* line) { load_query<Isa>(p_, task_.sequence, row, line); },
-        [&](Index i, VecOf<Isa> column) FOVEA_LAMBDA { Isa::store(q.data + i, column); });
+    const auto make = [&](const Range& rows, const float** lines) {
+      load_queries<Isa>(p_, task_, rows, at_.scratch, padded(dim));
+      for (Index i = 0; i < rows.size(); ++i) lines[i] = at_.scratch + i * padded(dim);
+    };
+    transpose_rows<Isa>(panel, dim, make, [q](Index i, VecOf<Isa> column) FOVEA_LAMBDA {
+      Isa::store(q.data + i, column);
+    });
     if (k_.pack_queries != nullptr) k_.pack_queries(q, dim, p_.scale);
   }
 

@@ -6,12 +6,14 @@
 namespace fovea::detail::FOVEA_ABI {
 
 // `count` lines of `length` values each.
-struct Lines {
-  const char* data;
+template <class Byte>
+struct LinesOf {
+  Byte* data;
   Index count, pitch_bytes;
   Index length, stride;  // in values
 };
 
+using Lines = LinesOf<const char>;
 using ReadLines = void (*)(const Lines& from, float* to, Index pitch);
 
 // Where `count` stored values can be read as ReadAs<F>: in place, or in `wide`.
@@ -99,9 +101,16 @@ void copy_elements(const Grid<const char> from, const Grid<char> to, Index outer
 // Copies elements of `size` bytes without converting them. Only scalars may be strided.
 FOVEA_NOINLINE inline void copy_grid(Index size, const Grid<const char>& from, const Grid<char>& to,
                                      Index outer, Index inner) {
-  if (from.inner == 1 && to.inner == 1 && size * inner >= 16) {
-    for (Index i = 0; i < outer; ++i)
-      copy_bytes(to.data + i * to.outer * size, from.data + i * from.outer * size, size * inner);
+  if (const Index bytes = size * inner; from.inner == 1 && to.inner == 1 && bytes >= 16) {
+    const char* source = from.data;
+    char* target = to.data;
+    for (const Index from_pitch = from.outer * size, to_pitch = to.outer * size; outer-- > 0;
+         source += from_pitch, target += to_pitch) {
+      if (bytes > 64) copy_bytes(target, source, bytes);
+      // Calling memcpy for less would take longer than the copy.
+      for (Index i = 0; bytes <= 64 && i < bytes; i += 16)
+        copy_bytes(target + min(i, bytes - 16), source + min(i, bytes - 16), 16);
+    }
   } else {
     (size == 4   ? copy_elements<4>
      : size == 2 ? copy_elements<2>
@@ -109,17 +118,19 @@ FOVEA_NOINLINE inline void copy_grid(Index size, const Grid<const char>& from, c
   }
 }
 
-// At most max_head_dim values, in an output's type.
+// Of at most max_head_dim values each, in an output's type.
 template <class Isa>
-FOVEA_NOINLINE void write_scalars(const float* from, Index count, DType type, char* to,
-                                  Index stride) {
+FOVEA_NOINLINE void write_lines(const float* from, Index pitch, DType type, LinesOf<char> to) {
   alignas(float) char packed[4 * max_head_dim];
-  with_format<as_output>(type, [&](auto format) {
+  with_format<as_output>(type, [&](auto format) FOVEA_LAMBDA {
     using Element = typename decltype(format)::Element;
-    format.template encode<Isa>(from, count, reinterpret_cast<Element*>(stride == 1 ? to : packed),
-                                {});
+    for (Index i = 0; i < to.count; ++i, from += pitch, to.data += to.pitch_bytes) {
+      format.template encode<Isa>(
+          from, to.length, reinterpret_cast<Element*>(to.stride == 1 ? to.data : packed), {});
+      if (to.stride != 1)
+        copy_grid(sizeof(Element), {packed, 0, 1}, {to.data, 0, to.stride}, 1, to.length);
+    }
   });
-  if (stride != 1) copy_grid(bytes_of(type, 1), {packed, 0, 1}, {to, 0, stride}, 1, count);
 }
 
 }  // namespace fovea::detail::FOVEA_ABI

@@ -10,7 +10,7 @@ struct FloatFormat : FormatBase<Type, T> {
   static constexpr unsigned roles = as_query | as_cache | as_output | as_mask;
 
   template <class Isa>
-  static Scaling encode(const float* x, Index count, T* to, Sides /*sides*/) {
+  FOVEA_INLINE static Scaling encode(const float* x, Index count, T* to, Sides /*sides*/) {
     Index i = 0;
     for (; i + Isa::lanes <= count; i += Isa::lanes) {
       if constexpr (std::is_same_v<T, bf16>) {

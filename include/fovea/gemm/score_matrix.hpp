@@ -42,8 +42,7 @@ class ScoreMatrix {
   // scores = scale * Q K^T
   ScoreMatrix(const Problem& p, const Task& task, ReadLines read_k, Arena arena)
       : p_(p), task_(task), at_{arena, p.shape, task.rows.size()} {
-    for (Index i = 0; i < task.rows.size(); ++i)
-      load_query<Isa>(p, task.sequence, query(i), at_.queries + i * padded(p.shape.key_dim));
+    load_queries<Isa>(p, task, {0, task.rows.size()}, at_.queries, padded(p.shape.key_dim));
     for (VisibleTiles tiles(p, task); tiles.advance();) {
       const TileMask& mask = tiles.current();
       mask.for_each_stretch(mask.live, mask.keys, [&](const Range& keys) {
@@ -63,7 +62,7 @@ class ScoreMatrix {
     for (const Piece& piece : *this) {
       const Blocks biased = p_.relative_bias.given ? piece.mask.live : piece.mask.partial();
       piece.mask.for_each_stretch(biased, piece.mask.keys, [&](const Range& keys) {
-        fill_bias<Isa>(p_, task_.sequence, query(i), keys, 0, at_.line);
+        fill_bias<Isa>(p_, task_.sequence, {query(i)}, keys, 0, at_.line);
         bias_row<Isa>(row(i) + piece.column_of(keys.begin), at_.line, keys.size());
       });
     }

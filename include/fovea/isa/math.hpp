@@ -1,4 +1,4 @@
-// Inline exp and tanh, specialised for softmax. Both keep a NaN.
+// Inline exp, log and tanh, specialised for softmax. All keep a NaN.
 #pragma once
 
 #include "fovea/isa/vectors.hpp"
@@ -37,6 +37,24 @@ struct InlineMath {
   }
 
   FOVEA_INLINE static Vec exp(Vec x) { return exp<1>({{x}})[0]; }
+
+  // Of 0 or a normal number, to 2e-7 of the result. log(1) is exactly 0.
+  FOVEA_INLINE static Vec log(Vec x) {
+    // x = m * 2^n, with m from sqrt(1/2) to sqrt(2). n + 127 goes into the lowest bits of 2^23.
+    const auto biased = [](auto bits) FOVEA_LAMBDA { return (bits + 0x004afb0dU) >> 23; };
+    const Vec n = Isa::opaque(
+        Isa::on_bits([&](auto bits) FOVEA_LAMBDA { return biased(bits) | 0x4b000000U; }, x) -
+        Isa::splat(0x1p23F + 127));
+    const Vec m = Isa::on_bits(
+        [&](auto bits) FOVEA_LAMBDA { return bits - ((biased(bits) - 127) << 23); }, x);
+    const Vec one = Isa::splat(1), s = (m - one) / (m + one);  // log(m) = 2 atanh(s)
+    Vec y = Isa::splat(2.0F / 9);
+    constexpr float terms[] = {2.0F / 7, 2.0F / 5, 2.0F / 3, 2};
+    for (const float term : terms) y = Isa::fma(y, s * s, Isa::splat(term));
+    y = Isa::fma(n, Isa::splat(0.693147181F), Isa::opaque(y * s));
+    const Vec special = Isa::if_less(x, one, Isa::splat(-infinity), x);
+    return Isa::if_less(Isa::splat(0), x, Isa::if_less(x, Isa::splat(infinity), y, x), special);
+  }
 
   FOVEA_INLINE static Vec tanh(Vec x) {
     const Vec zero = Isa::splat(0);

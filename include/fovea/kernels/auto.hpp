@@ -43,8 +43,13 @@ struct Kernel<Isa, kernel::Auto> {
     const Index percent = unpacks || is_token_major(p.k.values) || is_token_major(p.v.values)
                               ? Tuning::slow_decode_row_percent
                               : Tuning::decode_row_percent;
+    // In narrow heads, its padding and its sums across lanes count too. Fitted from 8 to 64
+    // features.
+    const Index dk = p.shape.key_dim, dv = p.shape.value_dim;
+    const Index narrow = max(200 * (padded(dk) + padded(dv) + 80) / (3 * (dk + dv) + 48), 100);
     return rows <= Tuning::decode_rows &&
-           percent * rows < 100 * (round_up(rows, Isa::lanes) + Tuning::flash_overhead_rows);
+           percent * narrow * rows <
+               10000 * (round_up(rows, Isa::lanes) + Tuning::flash_overhead_rows);
   }
 };
 

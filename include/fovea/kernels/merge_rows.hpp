@@ -33,7 +33,8 @@ void merge_rows(const PartialTensors& a, const PartialTensors& b, const PartialT
     };
     const SoftmaxState total = state_of(a, 0);
     merge_states<Isa>(total, state_of(b, 1));
-    write_row<Isa>(total, nullptr, result.out, result.lse, batch, head, token);
+    const auto logs = finish_rows<Isa>(total, nullptr, extent.feature);
+    write_rows<Isa>(total, logs.at, result.out, result.lse, batch, {{head, token}});
   }
 }
 

@@ -54,8 +54,9 @@ template <class Isa>
 FOVEA_NOINLINE void write_block(const float* from, Index pitch, const Tensor& t, const Block& b) {
   const Index tokens = b.tokens.size(), features = b.features.size();
   if (!transposes(t, b)) {
-    for (Index i = 0; i < tokens; ++i)
-      write_scalars<Isa>(from + i * pitch, features, t.dtype, b.in(t, i), t.stride.feature);
+    write_lines<Isa>(
+        from, pitch, t.dtype,
+        {b.in(t), tokens, bytes_of(t.dtype, t.stride.token), features, t.stride.feature});
     return;
   }
   alignas(cache_line) float strip[max_lanes * strip_tokens];
@@ -65,9 +66,9 @@ FOVEA_NOINLINE void write_block(const float* from, Index pitch, const Tensor& t,
                   length = min(tokens - token, strip_tokens);
       transpose_lines<Isa>(from + token * pitch + feature, pitch, length, lines, strip,
                            strip_tokens);
-      for (Index i = 0; i < lines; ++i)
-        write_scalars<Isa>(strip + i * strip_tokens, length, t.dtype, b.in(t, token, feature + i),
-                           1);
+      write_lines<Isa>(
+          strip, strip_tokens, t.dtype,
+          {b.in(t, token, feature), lines, bytes_of(t.dtype, t.stride.feature), length, 1});
     }
   }
 }

@@ -21,6 +21,10 @@ struct VisibleRange {
   }
 };
 
+FOVEA_INLINE bool shows_all(const MaskRule& mask) {
+  return min(mask.window, min(mask.ahead, mask.chunk)) == Mask::unbounded;
+}
+
 // No bound moves back as `position` grows, so the first and last query of a tile decide it all.
 FOVEA_SHARED VisibleRange visible_range(const MaskRule& mask, Index position, Index kv_len) {
   constexpr Index far = 4 * max_position;

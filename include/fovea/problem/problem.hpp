@@ -106,6 +106,12 @@ FOVEA_NOINLINE inline Sequence sequence_of(const Problem& p, Index index) {
   return {ragged ? 0 : index, q_begin, q_len, q_pos, kv_len, key_count, slots};
 }
 
+// Otherwise all sequences have the same lengths and positions.
+FOVEA_INLINE bool sequences_differ(const Problem& p) {
+  return p.kv_lens.given() || p.q_positions.given() || p.q_offsets.given() ||
+         p.token_positions.size() > 0;
+}
+
 // Here and below, tokens count from the sequence's first query.
 FOVEA_INLINE Index position_of(const Problem& p, const Sequence& s, Index token) {
   if (!p.token_positions.given()) return s.q_pos + token;
@@ -152,8 +158,7 @@ FOVEA_INLINE bool bias_varies_by_head(const Problem& p) {
 
 // Whether all rows have one bias, as with a mask for padding alone.
 FOVEA_INLINE bool bias_is_shared(const Problem& p) {
-  return min(p.mask.window, min(p.mask.ahead, p.mask.chunk)) == Mask::unbounded &&
-         p.dense.values.extent.token <= 1 && !bias_varies_by_head(p);
+  return shows_all(p.mask) && p.dense.values.extent.token <= 1 && !bias_varies_by_head(p);
 }
 
 FOVEA_INLINE bool weighs(const Problem& p) { return p.weights.given || p.key_mass.given; }

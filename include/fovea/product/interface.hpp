@@ -4,7 +4,9 @@
 //
 //   name           its operands' type and its instruction
 //   multiply<N>    the product for N steps of rows, up to its tile's
-//   any_dim        optional, in Decode: it reads rows of 16 or more features, without padding
+//   any_size       optional, in Decode: it needs no padding of 16 or more features, and takes keys
+//   in
+//                  fours. The scores of the rest of a short block are then left as they were
 //   read<Isa, F>   optional, in Flash's qk: fills the tile with something other than f32 values
 //   pack_queries   optional: turns scaled f32 queries, in place, into what `multiply` reads
 //   pack_tile      optional, in Flash: the same for some keys of a key-major f32 tile
@@ -45,7 +47,7 @@ inline constexpr float rest_gain = 0x1p32F;
 template <class Operands>
 struct Method {
   ProductInfo info;
-  bool any_dim;
+  bool any_size;
   ReadLines read;
   void (*pack_queries)(const Queries& queries, Index dim, float scale);
   void (*pack_tile)(const FloatTile& tile, const Range& keys, Index dim);
@@ -58,7 +60,7 @@ struct Method {
 template <int Rows, int Columns, int RowStep = 1>
 struct Product {
   static constexpr int tile_rows = Rows, tile_columns = Columns, row_steps = Rows / RowStep;
-  static constexpr bool any_dim = false;
+  static constexpr bool any_size = false;
   static constexpr std::nullptr_t pack_queries = nullptr, pack_tile = nullptr,
                                   pack_weights = nullptr;
   template <class Isa, class F>

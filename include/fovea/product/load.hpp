@@ -29,12 +29,27 @@ FOVEA_NOINLINE void load_token(const Operand& x, ReadLines read, Index batch, In
   if (dim % max_lanes != 0) fill_zero(to + dim, padded(dim) - dim);
 }
 
-// This is where every kernel applies the scale.
+// Of `some` rows of the task, each padded with zeros. This is where every kernel applies the scale.
 template <class Isa>
-FOVEA_NOINLINE void load_query(const Problem& p, const Sequence& s, const Row& row, float* to) {
-  load_token<Isa>(p.q, reader_for<Isa, as_query>(p.q.values.dtype), s.q_batch, row.head,
-                  s.q_begin + row.token, to);
-  scale_row<Isa>(to, p.shape.key_dim, p.scale);
+FOVEA_NOINLINE void load_queries(const Problem& p, const Task& task, const Range& some, float* to,
+                                 Index pitch) {
+  const Tensor& q = p.q.values;
+  const Sequence& s = task.sequence;
+  const Index dim = q.extent.feature;
+  const ReadLines read = reader_for<Isa, as_query>(q.dtype);
+  for (Index i = 0; dim % max_lanes != 0 && i < some.size(); ++i)
+    fill_row<Isa>(to + i * pitch + (dim & -max_lanes), max_lanes, 0);
+  task.for_each_run(some, [&](const RowRun& run, Index at) {
+    if (!p.q.scales.given)
+      return read({address(q, s.q_batch, run.first.head, s.q_begin + run.first.token), run.count,
+                   run.pitch_in(q), dim, q.stride.feature},
+                  to + at * pitch, pitch);
+    for (Index i = 0; i < run.count; ++i)
+      load_token<Isa>(p.q, read, s.q_batch, run[i].head, s.q_begin + run[i].token,
+                      to + (at + i) * pitch);
+  });
+  const float scale = p.scale;  // a copy that the stores cannot alias
+  for (Index i = 0, count = some.size(); i < count; ++i) scale_row<Isa>(to + i * pitch, dim, scale);
 }
 
 FOVEA_INLINE Index tile_floats(Index keys, Index dim) { return skewed(keys) * skewed(dim); }

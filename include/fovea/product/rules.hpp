@@ -79,7 +79,7 @@ Method<Operands> choose_method(const Problem& p, const Sequence& s, const Operan
       using P = decltype(product);
       constexpr int most = P::row_steps;
       chosen = {{P::name, P::tile_rows, P::tile_columns},
-                P::any_dim,
+                P::any_size,
                 P::template read<Isa, F>,
                 P::pack_queries,
                 P::pack_tile,

@@ -35,8 +35,14 @@ inline bool shares_evenly(const Problem& p, Index rows, Index keys) {
 // The tasks of one sequence.
 class SequenceTasks {
  public:
-  SequenceTasks(const Problem& problem, const Sequence& sequence, const Blocking& blocking)
-      : problem_(problem), sequence_(sequence), blocking_(blocking) {
+  explicit SequenceTasks(const Problem& problem) : problem_(problem) {}
+
+  // This also holds for other sequences with the same lengths and positions.
+  void cut(const Blocking& blocking) {
+    blocking_ = blocking;
+    groups_ = problem_.shape.q_heads / blocking.group;
+    rows_ = sequence.q_len * blocking.group;
+    group_cost_ = 0;
     for (Index row = 0; row < rows_; row += blocking.rows) group_cost_ += cost_of(row_block(row));
   }
 
@@ -57,18 +63,21 @@ class SequenceTasks {
       const Range groups{g, min(g + blocking_.groups, groups_)};
       Index spent = g * group_cost_;
       for (Index row = round_down(rows_ - 1, blocking_.rows); row >= 0; row -= blocking_.rows) {
-        const Index each = groups.size() * cost_of(row_block(row)) / splits;
+        const Index cost = rows_ <= blocking_.rows ? group_cost_ : cost_of(row_block(row));
+        const Index each = groups.size() * cost / splits;
         const auto splits_before = [&](Index edge) {
           if (keep_together) return spent + each * splits / 2 < edge ? splits : 0;
           return clamp(ceil_div(edge - spent - each / 2, each), 0, splits);
         };
         const Range own{splits_before(share.begin), splits_before(share.end)};
-        const Task task{sequence_, blocking_.group, groups, row_block(row), blocking_.splits, own};
+        const Task task{sequence, blocking_.group, groups, row_block(row), blocking_.splits, own};
         if (!own.empty()) visit(task);
         spent += each * splits;
       }
     }
   }
+
+  Sequence sequence{};
 
  private:
   Range row_block(Index first) const { return {first, min(first + blocking_.rows, rows_)}; }
@@ -76,16 +85,13 @@ class SequenceTasks {
   // Of one group. Loading a key costs about as much as 8 rows, and a row's set-up as 32 keys.
   Index cost_of(const Range& rows) const {
     const Range tokens{rows.begin / blocking_.group, (rows.end - 1) / blocking_.group + 1};
-    const VisibleRange keys = visited_keys(problem_, sequence_, tokens);
+    const VisibleRange keys = visited_keys(problem_, sequence, tokens);
     return round_up((rows.size() + 8) * (keys.count() + 32), blocking_.splits.count);
   }
 
   const Problem& problem_;
-  Sequence sequence_;
-  Blocking blocking_;
-  Index groups_ = problem_.shape.q_heads / blocking_.group;
-  Index rows_ = sequence_.q_len * blocking_.group;
-  Index group_cost_ = 0;
+  Blocking blocking_{};
+  Index groups_ = 0, rows_ = 0, group_cost_ = 0;
 };
 
 // The tasks of a job. `blocking_of` is the kernel's choice for one sequence.
@@ -184,11 +190,14 @@ class Schedule {
   // Stops when `visit` returns false.
   template <class Visit>
   void for_each_sequence(const Visit& visit) const {
+    const bool alike = !sequences_differ(p_) && !p_.selection.entries.given;
+    SequenceTasks tasks(p_);
     for (Index index = 0; index < p_.sequences && !is_empty(p_.out); ++index) {
       const Sequence s = sequence_of(p_, index);
       for (Index i = 0; i < parts_of(s); ++i) {
-        const Sequence part = part_of(s, i);
-        if (!visit(SequenceTasks(p_, part, blocking_of_(p_, part)))) return;
+        tasks.sequence = part_of(s, i);
+        if (index == 0 || !alike) tasks.cut(blocking_of_(p_, tasks.sequence));
+        if (!visit(tasks)) return;
       }
     }
   }

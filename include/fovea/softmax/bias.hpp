@@ -6,27 +6,38 @@
 
 namespace fovea::detail::FOVEA_ABI {
 
+FOVEA_INLINE bool have_one_bias(const Problem& p, const RowRun& rows) {
+  return !rows.of_tokens && !bias_varies_by_head(p);
+}
+
 template <class Isa>
-void read_dense_bias(const Problem& p, const Sequence& s, const Row& row, const Range& keys,
-                     float* bias) {
+void read_dense_bias(const Problem& p, const Sequence& s, const RowRun& rows, const Range& keys,
+                     float* bias, Index pitch) {
   using Vec = VecOf<Isa>;
   const Tensor& mask = p.dense.values;
-  fill_row<Isa>(bias + keys.size(), max_lanes, 0);
+  const Index count = keys.size();
+  for (Index r = 0; count % Isa::lanes != 0 && r < rows.count; ++r)
+    fill_row<Isa>(bias + r * pitch + (count & -Isa::lanes), 1, 0);
   s.slots.for_each_column_run(keys, [&](const Run& run) {
-    read_scalars<Isa>(mask.dtype,
-                      address(mask, s.q_batch, row.head, s.q_begin + row.token, run.slot),
-                      mask.stride.feature, run.count, bias + (run.key - keys.begin));
+    const char* const first =
+        address(mask, s.q_batch, rows.first.head, s.q_begin + rows.first.token, run.slot);
+    reader_for<Isa, as_mask>(mask.dtype)(
+        {first, rows.count, rows.pitch_in(mask), run.count, mask.stride.feature},
+        bias + (run.key - keys.begin), pitch);
   });
   const Vec hidden = Isa::splat(-infinity);
   const Vec zero = Isa::splat(0);
   const Vec lowest = Isa::splat(least_finite);  // a finite entry never hides its key
   const bool is_boolean = mask.dtype == DType::boolean;
   if (!is_boolean && !p.mask_multipliers.given()) return;
-  const Vec multiplier = Isa::splat(is_boolean ? 0 : p.mask_multipliers[row.head]);
-  for (Index i = 0; i < keys.size(); i += Isa::lanes) {
-    const Vec x = Isa::load(bias + i);
-    Isa::store(bias + i, is_boolean ? Isa::if_less(zero, x * x, zero, hidden)
-                                    : Isa::if_less(x, lowest, x, Isa::max(lowest, x * multiplier)));
+  for (Index r = 0; r < rows.count; ++r, bias += pitch) {
+    const Vec multiplier = Isa::splat(is_boolean ? 0 : p.mask_multipliers[rows[r].head]);
+    for (Index i = 0; i < count; i += Isa::lanes) {
+      const Vec x = Isa::load(bias + i);
+      Isa::store(bias + i, is_boolean
+                               ? Isa::if_less(zero, x * x, zero, hidden)
+                               : Isa::if_less(x, lowest, x, Isa::max(lowest, x * multiplier)));
+    }
   }
 }
 
@@ -109,27 +120,29 @@ inline void add_rules_unordered(const VisibleRange& visible, Index position, flo
   }
 }
 
-// bias[i] is what key keys.begin + i adds to the score, or -inf if it is hidden. It is followed by
-// max_lanes copies of `beyond`.
+// bias[row * pitch + i] is what key keys.begin + i adds to the row's score, or -inf if it is
+// hidden. Each row's is followed by `beyond`, up to a multiple of max_lanes.
 template <class Isa>
-FOVEA_NOINLINE void fill_bias(const Problem& p, const Sequence& s, const Row& row,
-                              const Range& keys, float beyond, float* bias) {
-  if (p.dense.values.given) {
-    read_dense_bias<Isa>(p, s, row, keys, bias);
-  } else {
-    fill_row<Isa>(bias, keys.size(), 0);
+FOVEA_NOINLINE void fill_bias(const Problem& p, const Sequence& s, const RowRun& rows,
+                              const Range& keys, float beyond, float* bias, Index pitch = 0) {
+  const Index count = keys.size();
+  const bool is_dense = p.dense.values.given;
+  const bool has_rules = !shows_all(p.mask) || p.alibi_slopes.given() || !s.slots.is_in_order();
+  if (is_dense) read_dense_bias<Isa>(p, s, rows, keys, bias, pitch);
+  for (Index r = 0; r < rows.count; ++r, bias += pitch) {
+    if (!is_dense) fill_row<Isa>(bias, count, 0);
+    if (p.relative_bias.given)
+      add_relative_bias<Isa>(p.relative_bias, rows[r].head, position_of(p, s, rows[r].token),
+                             s.slots, keys, bias);
+    if (has_rules) {
+      const Index position = position_of(p, s, rows[r].token);
+      const VisibleRange visible = visible_range(p.mask, position, s.kv_len);
+      const float slope = p.alibi_slopes.given() ? p.alibi_slopes[rows[r].head] : 0;
+      s.slots.is_in_order() ? add_rules_in_order<Isa>(visible, position, slope, keys, bias)
+                            : add_rules_unordered(visible, position, slope, s.slots, keys, bias);
+    }
+    if (count % max_lanes != 0) fill_row<Isa>(bias + count, max_lanes, beyond);
   }
-  const Index position = position_of(p, s, row.token);
-  if (p.relative_bias.given)
-    add_relative_bias<Isa>(p.relative_bias, row.head, position, s.slots, keys, bias);
-  const VisibleRange visible = visible_range(p.mask, position, s.kv_len);
-  const float slope = p.alibi_slopes.given() ? p.alibi_slopes[row.head] : 0;
-  if (s.slots.is_in_order()) {
-    add_rules_in_order<Isa>(visible, position, slope, keys, bias);
-  } else {
-    add_rules_unordered(visible, position, slope, s.slots, keys, bias);
-  }
-  fill_row<Isa>(bias + keys.size(), max_lanes, beyond);
 }
 
 // Calls visit(key) for each key of the live blocks, `within` a range, that none of the rows sees.
@@ -143,7 +156,7 @@ FOVEA_NOINLINE void for_each_unseen(const Problem& p, const Task& task, const Ti
       const Row row = task.row(i);
       if (row.token == token && !bias_varies_by_head(p)) continue;
       token = row.token;
-      fill_bias<Isa>(p, task.sequence, row, keys, 0, bias);
+      fill_bias<Isa>(p, task.sequence, {row}, keys, 0, bias);
       for (Index j = 0; j < keys.size(); j += Isa::lanes)
         Isa::store(seen + j, Isa::if_less(Isa::load(bias + j), Isa::splat(least_finite),
                                           Isa::load(seen + j), Isa::splat(1)));

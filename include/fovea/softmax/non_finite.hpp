@@ -42,7 +42,7 @@ void add_non_finite(const Problem& p, const Task& task, ReadLines read, Index ke
     for (Index i = 0; i < state.pitch; ++i) value[i] = is_finite(value[i]) ? 0 : value[i];
     for (Index i = first; i < first + task.rows.size(); ++i) {
       float bias[1 + max_lanes];
-      fill_bias<Isa>(p, task.sequence, task.row(i), {key, key + 1}, 0, bias);
+      fill_bias<Isa>(p, task.sequence, {task.row(i)}, {key, key + 1}, 0, bias);
       if (*bias != -infinity) blend_row<Isa>(state.accumulator(i), 1, value, 1, state.pitch);
     }
   }

@@ -16,30 +16,52 @@ FOVEA_NOINLINE inline void unshrink(float* x, Index count) {
   }
 }
 
-// `row` is a state of one row. The sink is null if there is none, and `lse` may not be given.
+// Turns the accumulators of up to a vector of rows into their outputs, and returns their
+// log-sum-exps. `sinks` is null, or has one for each row.
 template <class Isa>
-FOVEA_INLINE void write_row(const SoftmaxState& row, const float* sink, const Tensor& out,
-                            const Tensor& lse, Index batch, Index head, Index token) {
-  const Rescaling r =
-      sink != nullptr ? rescaling_of<Isa>(*row.max, *sink) : Rescaling{*row.max, 1, 0};
-  const float sum = *row.denominator * r.first + r.second;
-  scale_row<Isa>(row.accumulators, out.extent.feature, sum == 0 ? 0 : r.first / sum);
-  if (*row.factor != 1) unshrink(row.accumulators, out.extent.feature);
-  write_scalars<Isa>(row.accumulators, out.extent.feature, out.dtype,
-                     address(out, batch, head, token), out.stride.feature);
-  if (lse.given)
-    element<float>(lse, batch, head, token) = sum == 0 ? -infinity : r.max + __builtin_logf(sum);
+FOVEA_INLINE Lanes<Isa, 1> finish_rows(const SoftmaxState state, const float* sinks, Index dim) {
+  float maxima[max_lanes] = {}, sums[max_lanes] = {};
+  for (Index i = 0; i < state.rows; ++i) {
+    const Rescaling r = sinks != nullptr ? rescaling_of<Isa>(state.max[i], sinks[i])
+                                         : Rescaling{state.max[i], 1, 0};
+    const float sum = state.denominator[i] * r.first + r.second;
+    scale_row<Isa>(state.accumulator(i), dim, sum == 0 ? 0 : r.first / sum);
+    if (state.factor[i] != 1) unshrink(state.accumulator(i), dim);
+    maxima[i] = r.max, sums[i] = sum;
+  }
+  return lanes_of<Isa>(Isa::load(maxima) + InlineMath<Isa>::log(Isa::load(sums)));
+}
+
+// `lse` may not be given.
+template <class Isa>
+FOVEA_INLINE void write_rows(const SoftmaxState& finished, const float* logs, const Tensor& out,
+                             const Tensor& lse, Index batch, const RowRun& rows) {
+  const auto [head, token] = rows.first;
+  write_lines<Isa>(finished.accumulators, finished.pitch, out.dtype,
+                   {address(out, batch, head, token), rows.count, rows.pitch_in(out),
+                    out.extent.feature, out.stride.feature});
+  if (!lse.given) return;
+  char* const to = address(lse, batch, head, token);
+  for (Index i = 0, pitch = rows.pitch_in(lse); i < rows.count; ++i)
+    copy_bytes(to + i * pitch, logs + i, 4);
 }
 
 // `state` has the task's rows from `first` on.
 template <class Isa>
 FOVEA_NOINLINE void write_output(const Problem& p, const Task& task, Index first,
                                  const SoftmaxState& state) {
-  const Sequence& s = task.sequence;
-  for (Index i = 0; i < state.rows; ++i) {
-    const auto [head, token] = task.row(first + i);
-    write_row<Isa>(state.slice({i, i + 1}), p.sinks.given() ? p.sinks.data() + head : nullptr,
-                   p.out, p.lse, s.q_batch, head, s.q_begin + token);
+  for (Index begin = 0; begin < state.rows; begin += Isa::lanes) {
+    const SoftmaxState some = state.slice({begin, min(begin + Isa::lanes, state.rows)});
+    float sinks[max_lanes];
+    for (Index i = 0; p.sinks.given() && i < some.rows; ++i)
+      sinks[i] = p.sinks[task.row(first + begin + i).head];
+    const auto logs = finish_rows<Isa>(some, p.sinks.given() ? sinks : nullptr, p.shape.value_dim);
+    task.for_each_run({first + begin, first + begin + some.rows},
+                      [&](RowRun rows, Index at) FOVEA_LAMBDA {
+                        rows.first.token += task.sequence.q_begin;
+                        write_rows<Isa>(some.slice({at, some.rows}), logs.at + at, p.out, p.lse,
+                                        task.sequence.q_batch, rows);
+                      });
   }
 }
 

@@ -38,9 +38,8 @@ class WeightsRow {
 
  private:
   void put(const float* values, Index column, Index count) const {
-    write_scalars<Isa>(values, count, to_.dtype,
-                       address(to_, s_.q_batch, row_.head, s_.q_begin + row_.token, column),
-                       to_.stride.feature);
+    char* const first = address(to_, s_.q_batch, row_.head, s_.q_begin + row_.token, column);
+    write_lines<Isa>(values, 0, to_.dtype, {first, 1, 0, count, to_.stride.feature});
   }
 
   const Tensor& to_;

@@ -10,7 +10,7 @@ namespace fovea::detail::FOVEA_ABI {
 // `Kind` is an f32 product of Unconverted. It reads its rows as vectors, or else as `Factors`.
 template <class Isa, class Kind, bool Factors>
 struct F16Fmlal : Kind {
-  static constexpr bool any_dim = false;
+  static constexpr bool any_size = false;
 
  protected:
   // Each vector keeps its place.

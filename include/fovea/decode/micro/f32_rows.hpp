@@ -10,7 +10,7 @@ namespace fovea::detail::FOVEA_ABI {
 template <class Isa, class F>
 struct F32RowsQk : Product<4, abreast_for<Isa>(4)> {
   static constexpr const char* name = "f32_rows";
-  static constexpr bool any_dim = true;
+  static constexpr bool any_size = true;
 
   template <int Rows>
   static void multiply(const PieceOperands& operands, Prefetcher& ahead) {
@@ -67,7 +67,7 @@ constexpr int vectors_abreast(int rows) {
 template <class Isa, class F>
 struct F32RowsPv : Product<4, vectors_abreast<Isa, F>(4) * Isa::lanes> {
   static constexpr const char* name = "f32_rows";
-  static constexpr bool any_dim = true;
+  static constexpr bool any_size = true;
 
   template <int Rows>
   static void multiply(const PieceOperands& x, Prefetcher& ahead) {
