@@ -115,6 +115,7 @@ void expect_primitives(const IsaProbe& probe, const PrimitiveInputs& in) {
     }
     ASSERT_TRUE(agree(actual.of[hyperbolic_tangent][i], std::tanh(double{in.a[i]}), 4e-7))
         << "tanh of " << in.a[i];
+    ASSERT_TRUE(agree(actual.of[logarithm][i], std::log(size), 4e-7)) << "log of " << size;
   }
 }
 

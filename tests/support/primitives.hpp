@@ -37,6 +37,7 @@ enum Primitive {
   multiply_add = exact_primitives,
   exponential,
   hyperbolic_tangent,
+  logarithm,
   primitive_count,
 };
 
@@ -161,6 +162,7 @@ void run_primitives(const PrimitiveInputs& in, PrimitiveOutputs& out) {
   Isa::store(out.of[multiply_add], Isa::fma(b, b, c * c));
   Isa::store(out.of[exponential], Math::exp(Isa::splat(0) - Isa::max(Isa::splat(0) - a, a)));
   Isa::store(out.of[hyperbolic_tangent], Math::tanh(a));
+  Isa::store(out.of[logarithm], Math::log(Isa::max(Isa::splat(0) - a, a)));
   fovea::detail::Vectors<Isa, Isa::lanes> square;
   for (int i = 0; i < Isa::lanes; ++i) square[i] = Isa::load(in.square[i]);
   Isa::store(out.of[lane_sums], fovea::detail::reduce_each<fovea::detail::Add>(square)[0]);

@@ -38,7 +38,7 @@ struct InlineMath {
 
   FOVEA_INLINE static Vec exp(Vec x) { return exp<1>({{x}})[0]; }
 
-  // Of 0 or a normal number, to 2e-7 of the result. log(1) is exactly 0.
+  // Of 0 or a normal number, with a relative error under 4e-7. log(1) is exactly 0.
   FOVEA_INLINE static Vec log(Vec x) {
     // x = m * 2^n, with m from sqrt(1/2) to sqrt(2). n + 127 goes into the lowest bits of 2^23.
     const auto biased = [](auto bits) FOVEA_LAMBDA { return (bits + 0x004afb0dU) >> 23; };

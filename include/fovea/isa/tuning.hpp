@@ -36,7 +36,8 @@ struct BaseTuning {
   static constexpr Index decode_split_pairs = 1024;
   // What converting a tile costs Flash, in rows of work, and Decode's time a row, in % of Flash's.
   static constexpr Index flash_overhead_rows = 7;
-  static constexpr Index decode_row_percent = 175, slow_decode_row_percent = 175;
+  static constexpr Index decode_row_percent = 175, unpacking_row_percent = 175;
+  static constexpr Index token_major_row_percent = 175;
 
   // Rows of scores that Gemm and Gqa hold: enough to repay Eigen's packing.
   static constexpr Index gemm_rows = 128;
@@ -59,6 +60,7 @@ struct Avx512Tuning : BaseTuning {
 // Measured on Ice Lake. Scouts gain a fifth in f16 and f32, and shared words a twentieth in q4_0.
 struct IntelAvx512Tuning : Avx512Tuning {
   static constexpr bool scouts_pages = true, shares_words = true;
+  static constexpr Index token_major_row_percent = 133;  // Flash loses as much there
 };
 
 struct NeonTuning : BaseTuning {

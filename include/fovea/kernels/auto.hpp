@@ -38,18 +38,17 @@ struct Kernel<Isa, kernel::Auto> {
   // Flash pays to convert each tile, and wastes the lanes that it has no rows for.
   static bool decodes(const Problem& p, const Sequence& s) {
     const Index rows = s.q_len * p.group;
-    // Each four rows of Decode unpack the codes again, or find a token-major piece gone from L1.
-    const bool unpacks = info_of(p.k.values.dtype).has_codes && p.precision == Precision::exact;
-    const Index percent = unpacks || is_token_major(p.k.values) || is_token_major(p.v.values)
-                              ? Tuning::slow_decode_row_percent
-                              : Tuning::decode_row_percent;
-    // In narrow heads, its padding and its sums across lanes count too. Fitted from 8 to 64
-    // features.
+    // In narrow heads, Decode's padding and its sums across lanes count. Fitted from 8 to 64.
     const Index dk = p.shape.key_dim, dv = p.shape.value_dim;
-    const Index narrow = max(200 * (padded(dk) + padded(dv) + 80) / (3 * (dk + dv) + 48), 100);
+    const Index usual = Tuning::decode_row_percent;
+    Index percent = max(usual, 2 * usual * (padded(dk) + padded(dv) + 80) / (3 * (dk + dv) + 48));
+    // Each four of its rows unpack the codes again, or find a token-major piece gone from L1.
+    if (info_of(p.k.values.dtype).has_codes && p.precision == Precision::exact)
+      percent = max(percent, Tuning::unpacking_row_percent);
+    if (is_token_major(p.k.values) || is_token_major(p.v.values))
+      percent = max(percent, Tuning::token_major_row_percent);
     return rows <= Tuning::decode_rows &&
-           percent * narrow * rows <
-               10000 * (round_up(rows, Isa::lanes) + Tuning::flash_overhead_rows);
+           percent * rows < 100 * (round_up(rows, Isa::lanes) + Tuning::flash_overhead_rows);
   }
 };
 

@@ -1,5 +1,6 @@
 """The types and the only docstrings of the native module, which src/module.cpp defines."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 # A NumPy array, a DLPack tensor or, for four-axis arguments, a fovea.View.
@@ -359,15 +360,10 @@ def cache_formats() -> list[str]:
 def format_info(name: str) -> FormatInfo:
     """The facts of one of `cache_formats()`."""
 
-def _aten_attention(
-    query: Any,
-    key: Any,
-    value: Any,
-    out: Any,
-    lse: Any,
-    mask: Any,
-    is_causal: bool,
-    scale: float | None,
-    fast: bool,
-    threads: int,
+def _register_kernel(
+    address_of: Callable[[str], int | None], calls: dict[str, int], fallbacks: dict[str, int], /
 ) -> None: ...
+def _set_blocks(fast: dict[int | None, bool], /) -> None: ...
+def _ask(fast: bool | None) -> tuple[bool | None, int]: ...
+def _set_rival(amx_bf16: bool, amx_f16: bool, tuned_mkl: bool, /) -> None: ...
+def _is_faster_in_pytorch(q: Any, kv_heads: int, keys: int, unmasked: bool, /) -> bool: ...

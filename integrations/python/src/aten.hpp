@@ -1,4 +1,4 @@
-// What fovea.torch puts in the place of PyTorch's fused CPU kernel, for fovea._core.
+// The kernel that fovea.torch puts in the place of PyTorch's fused CPU one, and its switch.
 #pragma once
 
 #include <nanobind/nanobind.h>

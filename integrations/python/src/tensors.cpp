@@ -91,8 +91,7 @@ std::int64_t Borrowed::Array::size() const {
 Borrowed::Array Borrowed::import(const char* what, nb::handle given) {
   nb::object object = nb::borrow(given);
   static const nb::handle name = interned("is_neg");
-  const nb::object is_neg =
-      negated_ == Negated::resolved ? nb::none() : nb::getattr(object, name, nb::none());
+  const nb::object is_neg = nb::getattr(object, name, nb::none());
   if (!is_neg.is_none() && nb::cast<bool>(is_neg())) {
     if (negated_ == Negated::refuse) {
       reject(what, "has PyTorch's negative bit, so it cannot be used in place; see resolve_neg()");

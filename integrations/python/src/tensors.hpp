@@ -16,8 +16,8 @@ namespace fovea::python {
 namespace nb = nanobind;
 
 // PyTorch's negative bit says that a tensor's memory has the opposite sign, and DLPack drops it. A
-// copy can stand in only for what is read during one call. PyTorch resolves it for its own kernels.
-enum class Negated : std::uint8_t { refuse, copy, resolved };
+// copy can stand in only for what is read during one call.
+enum class Negated : std::uint8_t { refuse, copy };
 
 // Keeps the memory of the views that it makes alive. None gives a view that is "not given".
 class Borrowed {

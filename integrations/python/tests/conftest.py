@@ -2,7 +2,7 @@ import pytest
 
 
 @pytest.fixture
-def served(monkeypatch):
+def served(monkeypatch, rival):
     """The keys and values of each call that an adapter passes to Fovea."""
     from fovea.torch import _operator
 
@@ -17,12 +17,24 @@ def served(monkeypatch):
 
 
 @pytest.fixture
-def calls(monkeypatch):
-    """fovea.torch.calls, from zero, as on a CPU without AMX."""
+def rival():
+    """Says what PyTorch has on this CPU: by default, nothing that is faster than Fovea."""
+    from fovea.torch._kernel import RIVAL, _set_rival
+
+    def has(amx_bf16=False, amx_f16=False, tuned_mkl=False):
+        _set_rival(amx_bf16, amx_f16, tuned_mkl)
+
+    has()
+    yield has
+    has(*RIVAL)
+
+
+@pytest.fixture
+def calls(rival):
+    """fovea.torch.calls, from zero."""
     import fovea.torch
     import torch
 
-    monkeypatch.setattr(fovea.torch._kernel, "_ON_AMX", {})
     torch.manual_seed(0)
     torch.compiler.reset()
     fovea.torch.calls.clear()

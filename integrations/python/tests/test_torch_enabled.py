@@ -157,39 +157,71 @@ def test_the_fast_path_of_pytorchs_layers_gives_the_same(calls, dtype):
     assert calls["fovea"] > 80
 
 
-def test_bf16_prefill_is_left_to_amx(calls, monkeypatch):
-    monkeypatch.setattr(fovea.torch._kernel, "_ON_AMX", {torch.bfloat16: True})
+def test_bf16_prefill_is_left_to_amx(calls, rival):
+    rival(amx_bf16=True)
     x = torch.randn(1, 2, 64, 16).bfloat16()
     assert torch.equal(inside(x, x, x), stock(x, x, x))
     inside(x[:, :, :1], x, x)
     assert (calls, fallbacks) == ({"fovea": 1, "pytorch": 1}, {"speed": 1})
 
 
-def test_one_wide_product_is_left_to_mkl(calls, monkeypatch):
-    monkeypatch.setattr(fovea.torch._kernel, "_MKL_IS_TUNED", True)
+def test_one_wide_product_is_left_to_mkl(calls, rival):
+    rival(tuned_mkl=True)
     x = torch.randn(1, 1, 256, 512)
     assert torch.equal(inside(x, x, x), stock(x, x, x))
     inside(x, x, x, is_causal=True)
     assert (calls, fallbacks) == ({"fovea": 1, "pytorch": 1}, {"speed": 1})
 
 
-def test_a_call_that_is_left_for_speed_has_stock_strides(calls, monkeypatch):
-    monkeypatch.setattr(fovea.torch._kernel, "_ON_AMX", {torch.bfloat16: True})
+def test_a_few_narrow_rows_are_left_to_mkl_unless_they_are_grouped(calls, rival):
+    rival(tuned_mkl=True)
+    q, k = torch.randn(1, 2, 12, 32), torch.randn(1, 2, 64, 32)
+    assert torch.equal(inside(q, k, k), stock(q, k, k))
+    inside(q, k[:, :1], k[:, :1], enable_gqa=True)
+    assert (calls, fallbacks) == ({"fovea": 1, "pytorch": 1}, {"speed": 1})
+
+
+def test_a_call_that_is_left_for_speed_has_stock_strides(calls, rival):
+    rival(amx_bf16=True)
     x = torch.randn(2, 1, 2, 64, 16).bfloat16()
     assert ours(x, x, x).stride() == stock(x, x, x).stride()
     assert (calls, fallbacks) == ({"pytorch": 1}, {"speed": 1})
 
 
-def test_a_thread_has_its_own_precision(monkeypatch):
-    seen, pool = [], ThreadPoolExecutor()
-    monkeypatch.setattr(fovea.torch._aten, "_aten_attention", lambda *given: seen.append(given[-2]))
+def test_a_thread_has_its_own_precision():
+    x, pool = torch.randn(1, 2, 200, 64).half(), ThreadPoolExecutor()
+    fast, exact = torch.empty_like(x), torch.empty_like(x)
+    fovea.attention(x, x, x, fast, kv_len=200, precision="fast")
+    fovea.attention(x, x, x, exact, kv_len=200)
+    if torch.equal(fast, exact):
+        pytest.skip("the two precisions are one on this CPU")
     with enabled("fast"):
-        for function in (stock, inside, ours):
-            function(*qkv())
-        pool.submit(stock, *qkv()).result()
+        found = [function(x, x, x) for function in (stock, inside, ours)]
+        found.append(pool.submit(stock, x, x, x).result())
         with enabled():
-            pool.submit(stock, *qkv()).result()
-    ours(*qkv())
-    assert seen == [True, False, True, True, False, False]  # whether it was fast
+            found.append(pool.submit(stock, x, x, x).result())
+    found.append(ours(x, x, x))
+    assert_close(found, [fast, exact, fast, fast, exact, exact], atol=0, rtol=0)
     with pytest.raises(ValueError, match="exact or fast"), enabled("Fast"):
         pass
+
+
+KERNEL = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+
+@pytest.mark.parametrize("context", [contextlib.nullcontext, enabled])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_the_kernel_keeps_no_tensor_and_passes_errors_on(context, dtype):
+    def users(tensors):
+        return [x._use_count() for x in tensors]
+
+    with enabled():  # which registers it
+        *inputs, mask = tensors = [x.to(dtype) for x in (*qkv(), torch.randn(3, 5))]
+    before = users(tensors)
+    with context():
+        results = KERNEL(*inputs, attn_mask=mask, scale=0.5)
+        with pytest.raises(RuntimeError, match="dropout > 0"):
+            KERNEL(*inputs, 0.5, attn_mask=mask)
+    assert users(tensors) == before and users(results) == [1, 1]
+    scores = inputs[0] @ inputs[1].mT * 0.5 + mask
+    assert_close(results, (scores.softmax(3) @ inputs[2], scores.logsumexp(3)))

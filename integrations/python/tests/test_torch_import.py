@@ -35,6 +35,16 @@ def test_it_changes_nothing_of_the_hosts():
     assert result.returncode == 0, result.stderr
 
 
+def test_another_librarys_kernel_is_not_put_out_of_use():
+    last_line = run("""
+import torch, fovea.torch
+library = torch.library.Library("aten", "IMPL")
+library.impl("_scaled_dot_product_flash_attention_for_cpu", print, "CPU")
+fovea.torch.enabled().__enter__()
+""").stderr.splitlines()[-1]
+    assert last_line.startswith("RuntimeError: Fovea cannot be enabled")
+
+
 @pytest.mark.parametrize(("host", "version"), [("torch", "2.9.1"), ("transformers", "5.20.0")])
 def test_an_older_host_is_refused(host, version):
     old = f"{host}.__version__ = type({host}.__version__)('{version}')"

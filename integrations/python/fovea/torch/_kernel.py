@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import attention
+from .._core import _set_rival
 from ._lazy import LazyTensor
 from ._rule import EVERYTHING, Rule, mask_of
 
@@ -22,8 +23,9 @@ MAX_HEAD_DIM = 1024
 Result = tuple[Tensor, Tensor | None]
 
 _CPU = torch.cpu.get_capabilities()
-_ON_AMX = {torch.bfloat16: _CPU.get("amx_bf16"), torch.float16: _CPU.get("amx_fp16")}
 _MKL_IS_TUNED = torch.backends.mkl.is_available() and "Intel" in _CPU.get("cpu_name", "")
+RIVAL = bool(_CPU.get("amx_bf16")), bool(_CPU.get("amx_fp16")), _MKL_IS_TUNED
+_set_rival(*RIVAL)
 
 
 class Options(NamedTuple):
@@ -45,14 +47,6 @@ class Options(NamedTuple):
 def leave(reason: str) -> None:
     calls["pytorch"] += 1
     fallbacks[reason] += 1
-
-
-def is_faster_in_pytorch(query: Tensor, unmasked: bool) -> bool:
-    _, _, q_len, dim = query.shape
-    if _ON_AMX.get(query.dtype):  # which Fovea lacks, and which pays once the queries fill a tile
-        return bool(q_len >= 16)
-    is_plain_gemm = unmasked and dim >= 512 and q_len >= 256
-    return is_plain_gemm and _MKL_IS_TUNED and query.dtype == torch.float32
 
 
 def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:

@@ -6,9 +6,10 @@ import torch
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from torch.utils.flop_counter import register_flop_formula
 
-from ._kernel import Options, Result, allocate, compute, is_faster_in_pytorch, leave
-from ._rule import CAUSAL, EVERYTHING, Rule
-from ._stock import recompute, suits_sdpa
+from .._core import _is_faster_in_pytorch
+from ._kernel import FLOATS, Options, Result, allocate, compute, leave
+from ._rule import EVERYTHING, Rule
+from ._stock import is_causal_alone, recompute, suits_sdpa
 
 # Five tensors, then the fields of Options. Weights that are not wanted are an empty tensor.
 torch.library.define(
@@ -99,6 +100,21 @@ def _in_pytorch(options: Options, *tensors: Any) -> Result:
     return out.permute(axes).contiguous().permute(axes), weights[0] if weights else None
 
 
+def _is_for_pytorch(
+    options: Options, query: Any, key: Any, value: Any, mask: Any, sinks: Any
+) -> bool:
+    """Whether its fused kernel is faster, and takes the call with no mask to be built."""
+    unruled = options.rule == EVERYTHING
+    return (
+        query.is_cpu
+        and query.dtype in FLOATS
+        and _is_faster_in_pytorch(query, *key.shape[1:3], unruled and mask is None)
+        and (unruled or is_causal_alone(options, mask))
+        and (options.kernel, key.shape[3]) == ("auto", value.shape[3])
+        and suits_sdpa(options, sinks)
+    )
+
+
 def attend(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -115,10 +131,7 @@ def attend(
             return _in_pytorch(options, *tensors)
         out, weights = torch.ops.fovea.attention(*tensors, *options)
         return out, weights if options.weights else None
-    is_slower = is_faster_in_pytorch(query, unmasked=mask is None and options.rule == EVERYTHING)
-    if is_slower and options.kernel == "auto" and suits_sdpa(options, sinks):
-        needs_no_mask = mask is None and (options.rule, options.q_pos) == (CAUSAL, 0)
-        if (needs_no_mask or options.rule == EVERYTHING) and key.shape[3] == value.shape[3]:
-            leave("speed")
-            return _in_pytorch(options, *tensors)
+    if _is_for_pytorch(options, *tensors):
+        leave("speed")
+        return _in_pytorch(options, *tensors)
     return compute(*tensors, options)

@@ -8,11 +8,12 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
+from .._core import _ask
 from ._kernel import FLOATS, MAX_HEAD_DIM, Options, broadcasts, leave
 from ._operator import attend, is_transformed, is_watched
 from ._rule import CAUSAL, EVERYTHING
 from ._stock import SDPA
-from ._switch import precision_now, register, thread
+from ._switch import precision_now, register
 
 _PLAIN = (Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 
@@ -131,11 +132,11 @@ def scaled_dot_product_attention(
     if compiling:
         return SDPA(*args, **kwargs)
     register()
-    before, thread.asks, thread.answered = thread.asks, precision_now(), False
+    before, answers = _ask(precision_now() == "fast")
     try:
         out = SDPA(*args, **kwargs)
     finally:
-        thread.asks = before
-    if not thread.answered:
+        _, answers_now = _ask(before)
+    if answers_now == answers:
         leave(_why_unfused(query, dropout_p))
     return out

@@ -34,6 +34,10 @@ def suits_sdpa(options: Options, sinks: torch.Tensor | None) -> bool:
     return plain and options.selection is None and (options.scale is None or options.scale > 0)
 
 
+def is_causal_alone(options: Options, mask: torch.Tensor | None) -> bool:
+    return mask is None and options.rule == CAUSAL and options.q_pos == 0
+
+
 def recompute(
     options: Options,
     query: torch.Tensor,
@@ -46,7 +50,7 @@ def recompute(
     key, value = key.to(query.dtype), value.to(query.dtype)
     scale = query.shape[3] ** -0.5 if options.scale is None else options.scale
     if suits_sdpa(options, sinks):
-        is_causal = mask is None and options.rule == CAUSAL and options.q_pos == 0
+        is_causal = is_causal_alone(options, mask)
         if not is_causal and options.rule != EVERYTHING:
             mask = _bias(query, key.shape[2], mask, options)
         if mask is not None and mask.is_floating_point() and mask.dtype != query.dtype:

@@ -3,6 +3,8 @@
 The kernels are registered at the first use and never removed: another thread may be inside one.
 """
 
+import ctypes
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,36 +12,31 @@ from typing import Any
 
 import torch
 
-from ._aten import KERNELS
-from ._kernel import calls, leave
+from .._core import _register_kernel, _set_blocks
+from ._kernel import calls, fallbacks, leave
+from ._multi_head import multi_head
 
-PRECISIONS = ("exact", "fast")
-
-
-class _Thread(threading.local):
-    asks: str | None = None  # a precision, while a caller wants Fovea in this thread alone
-    answered = False  # and that call has been counted
-
-
-thread = _Thread()
 _lock = threading.Lock()
 _libraries: list[Any] = []
-_blocks: list[tuple[int, str]] = []  # the thread and the precision of each open block
-_precisions: dict[int | None, str] = {}  # by thread, and under None for those with no block
+_blocks: dict[object, tuple[int, bool]] = {}  # the thread of each open one, and if it is fast
+_fast: dict[int | None, bool] = {}  # by thread, and under None for those with no block
+
+
+def is_fast(precision: str) -> bool:
+    if precision not in ("exact", "fast"):
+        raise ValueError(f"Fovea's precision is {precision!r}; expected exact or fast")
+    return precision == "fast"
 
 
 def precision_now() -> str:
-    precisions = _precisions
-    return precisions.get(threading.get_ident()) or precisions.get(None, "exact")
+    fast = _fast
+    return "fast" if fast.get(threading.get_ident(), fast.get(None)) else "exact"
 
 
-def _in_front_of(stock: Any, serve: Callable[..., Any]) -> Callable[..., Any]:
+def _in_front_of(stock: Any) -> Callable[..., Any]:
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        if asks := thread.asks:
-            thread.answered = True
-        if asks or _precisions:
-            result = serve(asks or precision_now(), *args, **kwargs)
-            if not isinstance(result, str):
+        if _fast:
+            if not isinstance(result := multi_head(precision_now(), *args, **kwargs), str):
                 calls["fovea"] += 1
                 return result
             leave(result)
@@ -48,28 +45,32 @@ def _in_front_of(stock: Any, serve: Callable[..., Any]) -> Callable[..., Any]:
     return kernel
 
 
+def _register() -> None:
+    # The module's kernel falls back on PyTorch's own, which would put another's out of use.
+    stock = torch.library.get_kernel("aten::_scaled_dot_product_flash_attention_for_cpu", "CPU")
+    if "RegisterCPU" not in repr(stock):
+        raise RuntimeError(f"Fovea cannot be enabled: PyTorch's kernel was replaced by {stock}")
+    abi = ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)
+    _register_kernel(lambda name: ctypes.cast(abi[name], ctypes.c_void_p).value, calls, fallbacks)
+    _libraries.append(library := torch.library.Library("aten", "IMPL"))
+    layers = torch.ops.aten._native_multi_head_attention.default
+    for key in ("CPU", "NestedTensorCPU"):
+        kernel = _in_front_of(torch.library.get_kernel(layers, key))
+        library.impl(layers, kernel, key, with_keyset=True, allow_override=True)
+
+
 def register() -> None:
-    if _libraries:
-        return
     with _lock:
         if not _libraries:
-            library = torch.library.Library("aten", "IMPL")
-            for operator, key, serve in KERNELS:
-                kernel = _in_front_of(torch.library.get_kernel(operator, key), serve)
-                library.impl(operator, kernel, key, with_keyset=True, allow_override=True)
-            _libraries.append(library)
+            _register()
 
 
-def _change(how: Callable[[tuple[int, str]], None], block: tuple[int, str]) -> None:
-    global _precisions
+def _change(how: Callable[[], Any]) -> None:
+    global _fast
     with _lock:
-        how(block)
-        others = "fast" if all(precision == "fast" for _, precision in _blocks) else "exact"
-        _precisions = dict([(None, others), *_blocks]) if _blocks else {}
-
-
-def _close(block: tuple[int, str]) -> None:
-    _blocks[:] = [other for other in _blocks if other is not block]
+        how()
+        others = None, all(fast for _, fast in _blocks.values())
+        _set_blocks(_fast := dict([others, *_blocks.values()]) if _blocks else {})
 
 
 @contextmanager
@@ -80,12 +81,10 @@ def enabled(precision: str = "exact") -> Iterator[None]:
         precision: "exact" or "fast". A thread has that of its own innermost block. One with no
             block is fast only if every open block is.
     """
-    if precision not in PRECISIONS:
-        raise ValueError(f"Fovea's precision is {precision!r}; expected exact or fast")
+    name, block = object(), (threading.get_ident(), is_fast(precision))
     register()
-    block = threading.get_ident(), precision
-    _change(_blocks.append, block)
+    _change(lambda: _blocks.setdefault(name, block))
     try:
         yield
     finally:
-        _change(_close, block)
+        _change(lambda: _blocks.pop(name))

@@ -9,13 +9,14 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from transformers import DynamicCache, PreTrainedConfig, PreTrainedModel
 
-from ..torch._switch import register, thread
+from .._core import _ask
+from ..torch._switch import is_fast, register
 from . import _linear
 from ._cache import convert, forms_of, left_layers
 from ._layer import Layer
@@ -81,9 +82,7 @@ def _with_fovea_cache(
     return result
 
 
-def _on_sdpa(
-    model: Any, method: Callable[..., Any], precision: str, *args: Any, **kwargs: Any
-) -> Any:
+def _on_sdpa(model: Any, method: Callable[..., Any], fast: bool, *args: Any, **kwargs: Any) -> Any:
     """Continuous batching takes only transformers' own names, so Fovea serves it under SDPA."""
     name = model.config._attn_implementation
     if name not in IMPLEMENTATIONS:
@@ -91,10 +90,14 @@ def _on_sdpa(
     if any(getattr(layer, "attn_logit_softcapping", None) for layer in model.modules()):
         raise ValueError("Fovea cannot serve generate_batch here: transformers drops the softcap")
     register()
+
+    def ask(wish: bool | None, *_: Any) -> None:
+        _ask(wish)
+
     # The model runs in a thread of transformers' own, and no other may be affected.
     hooks = [
-        model.register_forward_pre_hook(lambda *_: setattr(thread, "asks", precision)),
-        model.register_forward_hook(lambda *_: setattr(thread, "asks", None), always_call=True),
+        model.register_forward_pre_hook(partial(ask, fast)),
+        model.register_forward_hook(partial(ask, None), always_call=True),
     ]
     model.set_attn_implementation(model.get_correct_attn_implementation(None))
     try:
@@ -174,9 +177,7 @@ def prepare(model: PreTrainedModel, precision: str = "exact", **cache_options: A
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"Fovea prepares a model; got a {type(model).__name__}")
-    if precision not in BY_PRECISION:
-        raise ValueError(f"Fovea's precision is {precision!r}; expected exact or fast")
-    forms, report = forms_of(**cache_options), Report()
+    fast, forms, report = is_fast(precision), forms_of(**cache_options), Report()
     layers = [x for x in model.modules() if _is_attention(x)]
     layers = [
         x
@@ -209,7 +210,7 @@ def prepare(model: PreTrainedModel, precision: str = "exact", **cache_options: A
             report.left[kind] = "it did not take the setting"
     for part in parts:
         if hasattr(part, "generate_batch"):
-            part.generate_batch = _Method(part, "generate_batch", _on_sdpa, precision)
+            part.generate_batch = _Method(part, "generate_batch", _on_sdpa, fast)
         if hasattr(part, _MAKES_CACHE) and part._supports_default_dynamic_cache():
             setattr(part, _MAKES_CACHE, _Method(part, _MAKES_CACHE, _with_fovea_cache, forms))
             _describe_cache(part, forms, report)
