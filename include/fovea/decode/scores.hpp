@@ -32,8 +32,8 @@ FOVEA_INLINE void add_bias(const Problem& p, const Task& task, const TileMask& m
           bias_row<Isa>(x + i * score_pitch, bias + (alike ? 0 : i * pitch), count);
       }
     };
-    bias_is_shared(p) ? add({task.row(0), scores.rows}, 0)
-                      : task.for_each_run({0, scores.rows}, add);
+    if (bias_is_shared(p)) return add({task.row(0), scores.rows}, 0);  // the first stands for all
+    task.for_each_run({0, scores.rows}, add);
   });
   const Blocks beyond_reach = p.relative_bias.given ? mask.live & mask.full : 0;
   mask.for_each_stretch(beyond_reach, {0, task.sequence.key_count}, [&](const Range& keys) {

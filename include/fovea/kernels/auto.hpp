@@ -38,10 +38,11 @@ struct Kernel<Isa, kernel::Auto> {
   // Flash pays to convert each tile, and wastes the lanes that it has no rows for.
   static bool decodes(const Problem& p, const Sequence& s) {
     const Index rows = s.q_len * p.group;
-    // In narrow heads, Decode's padding and its sums across lanes count. Fitted from 8 to 64.
-    const Index dk = p.shape.key_dim, dv = p.shape.value_dim;
-    const Index usual = Tuning::decode_row_percent;
-    Index percent = max(usual, 2 * usual * (padded(dk) + padded(dv) + 80) / (3 * (dk + dv) + 48));
+    // Decode pads the features, and its sums across lanes cost as much as 80 more. That outweighs
+    // Flash's own fixed costs only in narrow heads: the ratio was fitted from 8 to 64 features.
+    const Index dk = p.shape.key_dim, dv = p.shape.value_dim, usual = Tuning::decode_row_percent;
+    const Index decode_cost = 2 * (padded(dk) + padded(dv) + 80), flash_cost = 3 * (dk + dv) + 48;
+    Index percent = max(usual, usual * decode_cost / flash_cost);
     // Each four of its rows unpack the codes again, or find a token-major piece gone from L1.
     if (info_of(p.k.values.dtype).has_codes && p.precision == Precision::exact)
       percent = max(percent, Tuning::unpacking_row_percent);

@@ -4,9 +4,8 @@
 //
 //   name           its operands' type and its instruction
 //   multiply<N>    the product for N steps of rows, up to its tile's
-//   any_size       optional, in Decode: it needs no padding of 16 or more features, and takes keys
-//   in
-//                  fours. The scores of the rest of a short block are then left as they were
+//   any_size       optional, in Decode: it reads rows of 16 or more features without padding, and
+//                  keys in fours. The other scores of a short block stay as they were
 //   read<Isa, F>   optional, in Flash's qk: fills the tile with something other than f32 values
 //   pack_queries   optional: turns scaled f32 queries, in place, into what `multiply` reads
 //   pack_tile      optional, in Flash: the same for some keys of a key-major f32 tile

@@ -17,7 +17,7 @@ void read_dense_bias(const Problem& p, const Sequence& s, const RowRun& rows, co
   const Tensor& mask = p.dense.values;
   const Index count = keys.size();
   for (Index r = 0; count % Isa::lanes != 0 && r < rows.count; ++r)
-    fill_row<Isa>(bias + r * pitch + (count & -Isa::lanes), 1, 0);
+    Isa::store(bias + r * pitch + (count & -Isa::lanes), Isa::splat(0));
   s.slots.for_each_column_run(keys, [&](const Run& run) {
     const char* const first =
         address(mask, s.q_batch, rows.first.head, s.q_begin + rows.first.token, run.slot);
@@ -138,8 +138,11 @@ FOVEA_NOINLINE void fill_bias(const Problem& p, const Sequence& s, const RowRun&
       const Index position = position_of(p, s, rows[r].token);
       const VisibleRange visible = visible_range(p.mask, position, s.kv_len);
       const float slope = p.alibi_slopes.given() ? p.alibi_slopes[rows[r].head] : 0;
-      s.slots.is_in_order() ? add_rules_in_order<Isa>(visible, position, slope, keys, bias)
-                            : add_rules_unordered(visible, position, slope, s.slots, keys, bias);
+      if (s.slots.is_in_order()) {
+        add_rules_in_order<Isa>(visible, position, slope, keys, bias);
+      } else {
+        add_rules_unordered(visible, position, slope, s.slots, keys, bias);
+      }
     }
     if (count % max_lanes != 0) fill_row<Isa>(bias + count, max_lanes, beyond);
   }

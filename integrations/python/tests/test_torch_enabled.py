@@ -185,7 +185,16 @@ def test_a_call_that_is_left_for_speed_has_stock_strides(calls, rival):
     rival(amx_bf16=True)
     x = torch.randn(2, 1, 2, 64, 16).bfloat16()
     assert ours(x, x, x).stride() == stock(x, x, x).stride()
-    assert (calls, fallbacks) == ({"pytorch": 1}, {"speed": 1})
+    with enabled():
+        ours(x, x, x)
+    assert (calls, fallbacks) == ({"pytorch": 2}, {"speed": 2})
+
+
+def test_a_call_is_not_left_to_pytorchs_unfused_path(calls, rival):
+    rival(amx_bf16=True)
+    x = torch.randn(1, 2, 64, 64).bfloat16()
+    assert_near(ours(x, x.mT, x), stock(x, x.mT, x))
+    assert calls == {"fovea": 1}
 
 
 def test_a_thread_has_its_own_precision():

@@ -8,8 +8,10 @@ from torch.utils.flop_counter import register_flop_formula
 
 from .._core import _is_faster_in_pytorch
 from ._kernel import FLOATS, Options, Result, allocate, compute, leave
+from ._lazy import LazyTensor
 from ._rule import EVERYTHING, Rule
 from ._stock import is_causal_alone, recompute, suits_sdpa
+from ._switch import is_enabled
 
 # Five tensors, then the fields of Options. Weights that are not wanted are an empty tensor.
 torch.library.define(
@@ -103,15 +105,17 @@ def _in_pytorch(options: Options, *tensors: Any) -> Result:
 def _is_for_pytorch(
     options: Options, query: Any, key: Any, value: Any, mask: Any, sinks: Any
 ) -> bool:
-    """Whether its fused kernel is faster, and takes the call with no mask to be built."""
+    """Whether its fused kernel is faster, and takes the call with no mask or cache to be built."""
     unruled = options.rule == EVERYTHING
     return (
         query.is_cpu
         and query.dtype in FLOATS
-        and _is_faster_in_pytorch(query, *key.shape[1:3], unruled and mask is None)
+        and _is_faster_in_pytorch(query, key.shape[1], key.shape[2], unruled and mask is None)
         and (unruled or is_causal_alone(options, mask))
         and (options.kernel, key.shape[3]) == ("auto", value.shape[3])
         and suits_sdpa(options, sinks)
+        and not isinstance(key, LazyTensor)
+        and query.stride(3) == key.stride(3) == value.stride(3) == 1
     )
 
 
@@ -132,6 +136,7 @@ def attend(
         out, weights = torch.ops.fovea.attention(*tensors, *options)
         return out, weights if options.weights else None
     if _is_for_pytorch(options, *tensors):
-        leave("speed")
+        if not is_enabled():  # or else Fovea's kernel will count it
+            leave("speed")
         return _in_pytorch(options, *tensors)
     return compute(*tensors, options)

@@ -16,6 +16,7 @@ from .._core import _register_kernel, _set_blocks
 from ._kernel import calls, fallbacks, leave
 from ._multi_head import multi_head
 
+_FUSED = "aten::_scaled_dot_product_flash_attention_for_cpu"
 _lock = threading.Lock()
 _libraries: list[Any] = []
 _blocks: dict[object, tuple[int, bool]] = {}  # the thread of each open one, and if it is fast
@@ -26,6 +27,10 @@ def is_fast(precision: str) -> bool:
     if precision not in ("exact", "fast"):
         raise ValueError(f"Fovea's precision is {precision!r}; expected exact or fast")
     return precision == "fast"
+
+
+def is_enabled() -> bool:
+    return bool(_fast)
 
 
 def precision_now() -> str:
@@ -47,9 +52,8 @@ def _in_front_of(stock: Any) -> Callable[..., Any]:
 
 def _register() -> None:
     # The module's kernel falls back on PyTorch's own, which would put another's out of use.
-    stock = torch.library.get_kernel("aten::_scaled_dot_product_flash_attention_for_cpu", "CPU")
-    if "RegisterCPU" not in repr(stock):
-        raise RuntimeError(f"Fovea cannot be enabled: PyTorch's kernel was replaced by {stock}")
+    if "\nCPU (inactive)" in torch._C._dispatch_dump(_FUSED):
+        raise RuntimeError(f"Fovea cannot be enabled: another library has replaced {_FUSED}")
     abi = ctypes.CDLL("torch_cpu.dll" if os.name == "nt" else torch._C.__file__)
     _register_kernel(lambda name: ctypes.cast(abi[name], ctypes.c_void_p).value, calls, fallbacks)
     _libraries.append(library := torch.library.Library("aten", "IMPL"))
@@ -60,6 +64,8 @@ def _register() -> None:
 
 
 def register() -> None:
+    if _libraries:  # with no lock, which a fork could leave held
+        return
     with _lock:
         if not _libraries:
             _register()
