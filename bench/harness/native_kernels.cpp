@@ -27,12 +27,12 @@ void append_with(bool checks, const Cache& cache, const fovea::AnyView& k, const
   namespace detail = fovea::detail;
   if (checks) return require(fovea::append(cache, k, v, where));
   for (const auto& [from, to] : {std::pair{&k, &cache.k}, {&v, &cache.v}}) {
-    detail::writer_for<fovea::AnyView, Scaled>().write({"",
-                                                        detail::lower_operand(*from),
-                                                        detail::lower_operand(*to),
-                                                        detail::contents_of(cache.addressing),
-                                                        detail::contents_of(where),
-                                                        {}});
+    detail::kernels().writer.write({"",
+                                    detail::lower_operand(*from),
+                                    detail::lower_operand(*to),
+                                    detail::contents_of(cache.addressing),
+                                    detail::contents_of(where),
+                                    {}});
   }
 }
 

@@ -207,7 +207,7 @@ void register_kernel(nb::handle address_of, nb::dict all_calls, nb::dict all_fal
 void bind_aten(nb::module_& m) {
   m.def("_register_kernel", register_kernel);
   m.def("_set_blocks", [](nb::dict open) {
-    any_block = open.size() > 0;
+    any_block = nb::len(open) > 0;
     std::exchange(blocks, open.release()).dec_ref();
   });
   m.def(

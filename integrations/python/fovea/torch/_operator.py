@@ -108,10 +108,10 @@ def _is_for_pytorch(
     """Whether its fused kernel is faster, and takes the call with no mask or cache to be built."""
     unruled = options.rule == EVERYTHING
     return (
-        query.is_cpu
+        (unruled or is_causal_alone(options, mask))
+        and query.is_cpu
         and query.dtype in FLOATS
         and _is_faster_in_pytorch(query, key.shape[1], key.shape[2], unruled and mask is None)
-        and (unruled or is_causal_alone(options, mask))
         and (options.kernel, key.shape[3]) == ("auto", value.shape[3])
         and suits_sdpa(options, sinks)
         and not isinstance(key, LazyTensor)
