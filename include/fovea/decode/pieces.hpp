@@ -165,20 +165,16 @@ class Pieces {
   // Copies lines of `bytes` through the sieve, perhaps in place.
   static void sift(const char* from, Index pitch, const char* sieve, Index bytes, Index lines,
                    char* to) {
-    constexpr Index step = sizeof(VecOf<Isa>);
-    const auto load = [](const char* at) FOVEA_LAMBDA {
-      float lanes[static_cast<unsigned>(Isa::lanes)];
-      copy_bytes(lanes, at, step);
-      return Isa::load(lanes);
-    };
+    constexpr Index step = 4 * Isa::lanes;
     for (Index line = 0; line < lines; ++line, from += pitch, to += bytes) {
       Index i = 0;
-      for (; i + step <= bytes; i += step)
-        copy_bytes(to + i,
-                   lanes_of<Isa>(Isa::on_bits([](auto a, auto b) FOVEA_LAMBDA { return a & b; },
-                                              load(from + i), load(sieve + i)))
-                       .at,
-                   step);
+      for (; i + step <= bytes; i += step) {
+        // Through an array, GCC for Intel would store two halves and wait to load them as one.
+        typename Packed<std::uint32_t, Isa::lanes>::Type x, kept;
+        copy_bytes(&x, from + i, step), copy_bytes(&kept, sieve + i, step);
+        x &= kept;
+        copy_bytes(to + i, &x, step);
+      }
       for (; i < bytes; ++i) to[i] = static_cast<char>(from[i] & sieve[i]);
     }
   }

@@ -13,11 +13,6 @@ FOVEA_INLINE void fp8_to_half(Integers& x) {
   x ^= (x + 0x80) & 0x4000;  // clears that copy of the sign, or sets it if a carry shows a NaN
 }
 
-template <class T, int Count>
-struct Packed {
-  using Type FOVEA_VECTOR(Count * sizeof(T)) = T;
-};
-
 }  // namespace detail::FOVEA_ABI
 
 /// An 8-bit float, PyTorch's `float8_e4m3fn`. It has no infinity, and all ones is NaN.

@@ -14,6 +14,12 @@ namespace fovea::detail::FOVEA_ABI {
 template <class Isa>
 using VecOf = typename Isa::Vec;
 
+// One of the compiler's own vectors.
+template <class T, int Count>
+struct Packed {
+  using Type FOVEA_VECTOR(Count * sizeof(T)) = T;
+};
+
 // N vectors that the compiler should keep in registers.
 template <class Isa, int N>
 struct Vectors {
