@@ -119,7 +119,7 @@ FOVEA_INLINE Index position_of(const Problem& p, const Sequence& s, Index token)
 }
 
 // From the lowest to the highest.
-inline Range positions_of(const Problem& p, const Sequence& s, const Range& tokens) {
+FOVEA_NOINLINE inline Range positions_of(const Problem& p, const Sequence& s, const Range& tokens) {
   if (!p.token_positions.given() || tokens.empty())
     return {s.q_pos + tokens.begin, s.q_pos + tokens.end};
   Range all{max_position, -max_position};

@@ -8,7 +8,7 @@ namespace fovea::detail::FOVEA_ABI {
 
 // Where a tensor lies, in bytes. Its lines are tokens, or if it is feature-major features.
 struct TensorLines {
-  explicit TensorLines(const Tensor& t)
+  FOVEA_NOINLINE explicit TensorLines(const Tensor& t)
       : data(t.data),
         stride{bytes_of(t.dtype, t.stride.batch), bytes_of(t.dtype, t.stride.head),
                bytes_of(t.dtype, t.stride.token), bytes_of(t.dtype, t.stride.feature)},

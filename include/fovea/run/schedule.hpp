@@ -38,7 +38,7 @@ class SequenceTasks {
   explicit SequenceTasks(const Problem& problem) : problem_(problem) {}
 
   // This also holds for other sequences with the same lengths and positions.
-  void cut(const Blocking& blocking) {
+  FOVEA_NOINLINE void cut(const Blocking& blocking) {
     blocking_ = blocking;
     groups_ = problem_.shape.q_heads / blocking.group;
     rows_ = sequence.q_len * blocking.group;
@@ -83,7 +83,7 @@ class SequenceTasks {
   Range row_block(Index first) const { return {first, min(first + blocking_.rows, rows_)}; }
 
   // Of one group. Loading a key costs about as much as 8 rows, and a row's set-up as 32 keys.
-  Index cost_of(const Range& rows) const {
+  FOVEA_NOINLINE Index cost_of(const Range& rows) const {
     const Range tokens{rows.begin / blocking_.group, (rows.end - 1) / blocking_.group + 1};
     const VisibleRange keys = visited_keys(problem_, sequence, tokens);
     return round_up((rows.size() + 8) * (keys.count() + 32), blocking_.splits.count);
@@ -183,7 +183,7 @@ class Schedule {
   Index parts_of(const Sequence& s) const {
     return is_empty(p_.out) ? 0 : p_.selection.entries.given ? s.q_len : min(s.q_len, 1);
   }
-  Sequence part_of(const Sequence& s, Index i) const {
+  FOVEA_NOINLINE Sequence part_of(const Sequence& s, Index i) const {
     return p_.selection.entries.given ? query_of(p_, s, i) : s;
   }
 

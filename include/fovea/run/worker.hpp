@@ -117,7 +117,7 @@ class Worker {
   Header& header(int index) const { return *reinterpret_cast<Header*>(crew_.scratch(index)); }
   SplitTree& tree() const { return header(index_).blocks[header(index_).shared].tree; }
 
-  SoftmaxState state_at(const Task& task, Index place) const {
+  FOVEA_NOINLINE SoftmaxState state_at(const Task& task, Index place) const {
     Arena arena(crew_.workspace + place);
     return SoftmaxState::in(arena, task.row_count(), p_.shape.value_dim);
   }

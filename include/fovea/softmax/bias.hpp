@@ -43,7 +43,7 @@ void read_dense_bias(const Problem& p, const Sequence& s, const RowRun& rows, co
 
 // The entry of a head's table for a key that is so far after the query.
 template <class Isa>
-float relative_bias_at(const Tensor& table, Index head, Index distance) {
+FOVEA_NOINLINE float relative_bias_at(const Tensor& table, Index head, Index distance) {
   const Index reach = table.extent.feature / 2, entry = reach + clamp(distance, -reach, reach);
   float bias[max_lanes];
   read_scalars<Isa>(table.dtype, address(table, 0, head, 0, entry), 1, 1, bias);

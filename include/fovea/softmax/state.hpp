@@ -32,7 +32,7 @@ struct SoftmaxState {
             arena.take<float>(rows * padded(value_dim))};
   }
 
-  static Index bytes(Index rows, Index value_dim) {
+  FOVEA_NOINLINE static Index bytes(Index rows, Index value_dim) {
     Arena arena;
     in(arena, rows, value_dim);
     return arena.used();

@@ -37,7 +37,7 @@ class WeightsRow {
   }
 
  private:
-  void put(const float* values, Index column, Index count) const {
+  FOVEA_NOINLINE void put(const float* values, Index column, Index count) const {
     char* const first = address(to_, s_.q_batch, row_.head, s_.q_begin + row_.token, column);
     write_lines<Isa>(values, 0, to_.dtype, {first, 1, 0, count, to_.stride.feature});
   }

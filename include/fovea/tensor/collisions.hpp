@@ -13,7 +13,7 @@ constexpr Index gcd(Index a, Index b) { return b == 0 ? a : gcd(b, a % b); }
 class Steps {
  public:
   // Allows up to `most` steps of `stride`.
-  void add(Index stride, Index most) {
+  FOVEA_NOINLINE void add(Index stride, Index most) {
     if (stride == 0 || most == 0) return;
     int i = 0;
     while (i < count_ && axes_[i].stride > stride) ++i;

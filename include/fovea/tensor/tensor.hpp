@@ -40,7 +40,7 @@ inline Axes name_axes(Layout layout, const Dims& dims) {
   return {dims[0], dims[1], dims[3], dims[2]};
 }
 
-inline Tensor lower(const AnyView& view) {
+FOVEA_NOINLINE inline Tensor lower(const AnyView& view) {
   char* const data = const_cast<char*>(static_cast<const char*>(view.data()));
   const Axes extent = name_axes(view.layout(), view.extents());
   const Axes stride = name_axes(view.layout(), view.strides());
