@@ -25,7 +25,8 @@ FOVEA_INLINE std::size_t workspace_bytes(Index worker_bytes, int workers) {
 }
 
 FOVEA_INLINE char* aligned(void* memory) {
-  return static_cast<char*>(memory) + -reinterpret_cast<std::uintptr_t>(memory) % cache_line;
+  const auto address = reinterpret_cast<std::uintptr_t>(memory);
+  return static_cast<char*>(memory) + (0 - address) % to_size(cache_line);
 }
 
 inline bool check_workers(Status& status, int workers) {
